@@ -1,0 +1,1 @@
+"""Ready-to-run configurations and their JSON Schema."""

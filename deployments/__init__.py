@@ -1,0 +1,1 @@
+"""Prefect deployments, window scheduling and the local server."""

@@ -1,0 +1,1 @@
+"""Finds days ahead what would fail at the start. It writes nothing."""

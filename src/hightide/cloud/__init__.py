@@ -1,0 +1,1 @@
+"""Access to Google, Kubernetes and Helm; the lock and the record."""

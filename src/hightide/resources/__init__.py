@@ -1,0 +1,1 @@
+"""One kind of resource per file, their graph and the reconcile loop."""

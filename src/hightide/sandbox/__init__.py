@@ -1,0 +1,1 @@
+"""A local Google Cloud. It imports nothing else from hightide."""

@@ -1,0 +1,1 @@
+"""What users write, as models. Nothing here uses the network."""

@@ -1,0 +1,1 @@
+"""Reads Cluster Toolkit blueprints as configurations."""

@@ -1,0 +1,1 @@
+"""Prefect tasks, and what flows need of the Prefect server."""
