@@ -1,0 +1,51 @@
+"""The scenario keys that concern the inside of a cluster. Names are globs; seconds are real seconds."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, DirectoryPath, Field
+
+HostFaultKind = Literal["not-ready", "missing-chip", "missing-device", "cpu-fallback", "hang", "wrong-sum", "crash"]
+VolumeFaultKind = Literal["mount-fails", "read-only", "unshared", "corrupt"]
+
+
+class _Fault(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class HostFault(_Fault):
+    pool: str = "*"
+    host: int | Literal["*"] = Field(0, description="The node's position in its pool, from 0.")
+    fault: HostFaultKind
+    times: int | None = Field(None, ge=1, description="How many incarnations of the pool have it; all if unset.")
+
+
+class VolumeFault(_Fault):
+    volume: str = Field("*", description="The name of the pod's volume, its claim, its PersistentVolume or its handle.")
+    fault: VolumeFaultKind
+
+
+class JobFault(_Fault):
+    job: str = "*"
+    exit_code: int = Field(1, ge=1, le=255)
+
+
+class WebhookFault(_Fault):
+    name: str
+    group: str = Field(description='The API group whose creates fail; "" is the core group.')
+    seconds: float | None = Field(None, ge=0, description="Counted from the first refused call; for ever if unset.")
+
+
+class Faults(BaseModel):
+    """A scenario inherits these fields; `Cluster.set_faults` puts a changed one in force."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    hosts: list[HostFault] = []
+    volumes: list[VolumeFault] = []
+    images: list[str] = Field([], description="Images that cannot be pulled.")
+    jobs: list[JobFault] = []
+    webhooks: list[WebhookFault] = []
+    api_unreachable: bool = False
+    real_pods: int = Field(8, ge=0, description="How many pods of a cluster may run JAX at once.")
+    check_seconds: float = Field(0, ge=0, description="How long a simulated device count takes.")
+    crds: DirectoryPath | None = Field(None, description="Real CRDs, loaded when a cluster starts.")
