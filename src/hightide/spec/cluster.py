@@ -1,0 +1,94 @@
+"""The control plane, its system pool and the identities around it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hightide.spec.model import Model, Rules
+from hightide.spec.pool import Autoscale, MachineType, NodeSettings, Pool
+from hightide.spec.values import CHOICE, Freeform, Name, Positive, Role, ShortName, Text, Time, matching, named
+
+Version = Annotated[Text, matching(r"1\.\d+(\.\d+(-gke\.\d+)?)?", "a version such as `1.35` or `1.35.1-gke.1616000`")]
+CsiDriver = Annotated[Literal["gcsfuse", "filestore", "lustre", "parallelstore"], CHOICE]
+Member = Annotated[Text, matching(r"(user|group|serviceAccount):[^\s@]+@[^\s@]+", "like `user:ada@example.com`")]
+
+
+class SystemPool(NodeSettings):
+    name: ShortName = "system"
+    """The node pool's name."""
+    machine_type: MachineType = "e2-standard-16"
+    """A CPU machine type."""
+    nodes: Positive = 1
+    """Nodes in each zone."""
+    autoscale: Autoscale | None = None
+    """Lets GKE add and remove nodes."""
+
+    def as_pool(self) -> Pool:
+        return Pool.model_construct(**dict(self))
+
+
+class MaintenanceExclusion(Model):
+    name: Name
+    """The exclusion's name."""
+    start: Time
+    """When it begins."""
+    end: Time | None = None
+    """By default the end of the version's support."""
+    scope: Annotated[Literal["no-upgrades", "no-minor-upgrades", "no-minor-or-node-upgrades"], CHOICE] = (
+        "no-minor-or-node-upgrades"
+    )
+    """What GKE holds back."""
+
+
+class Cluster(Model):
+    name: Annotated[Text, named(40)] | None = None
+    """By default the configuration's `name`."""
+    zonal: bool = False
+    """A control plane in `zone` alone, in place of a regional one."""
+    channel: Annotated[Literal["rapid", "regular", "stable", "extended", "none"], CHOICE] = "regular"
+    """The release channel."""
+    version: Version | None = None
+    """The version to start at; by default the channel's. GKE upgrades from there."""
+    dataplane_v2: bool = True
+    """Extra networks need it."""
+    private_nodes: bool = True
+    """Nodes have no public addresses."""
+    csi: list[CsiDriver] = Field(default_factory=list)
+    """Drivers to enable besides those that `storage` needs."""
+    system_pool: SystemPool = SystemPool()
+    """The nodes for system pods and operators."""
+    maintenance_exclusions: list[MaintenanceExclusion] = Field(default_factory=list)
+    """Besides the one that each window adds."""
+    extra: Freeform = Field(default_factory=dict)
+    """Further fields of GKE's Cluster resource, in camelCase, merged into the request."""
+
+
+class Account(Model):
+    name: Annotated[Text, named(30), Field(min_length=6)] | None = None
+    """The id of the account to create; by default derived from the configuration's `name`."""
+    existing: Annotated[Text, matching(r"[^\s@/]+@[^\s@/]+\.gserviceaccount\.com", "an account's email")] | None = None
+    """The email of an account that exists. Its project roles are left alone."""
+    roles: list[Role] | None = None
+    """Project roles, in place of the least that the account needs."""
+
+    def broken_rules(self) -> Rules:
+        if self.existing and (self.name or self.roles):
+            yield "existing", "an existing account takes neither `name` nor `roles`"
+
+
+class Accounts(Model):
+    nodes: Account = Account()
+    """The account that nodes run as."""
+    workload: Account = Account()
+    """The account that pods act as, through Workload Identity."""
+    kubernetes: Name = "workload"
+    """The Kubernetes service account that stands for `workload`."""
+
+
+class Access(Model):
+    members: Annotated[list[Member], Field(min_length=1)]
+    """Who gets in: `user:`, `group:` or `serviceAccount:` and an email."""
+    namespace: Name | None = None
+    """Their namespace, which gets the shared volumes and the queue; by default the configuration's."""
+    role: Annotated[Literal["view", "edit", "admin"], CHOICE] = "edit"
+    """What they may do in it."""

@@ -1,0 +1,93 @@
+"""The base of every model that users write, and the way its errors reach them."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from hightide.spec.document import Document, Location
+from hightide.spec.problems import InputError
+
+Rules = Iterator[tuple[str | Location, str]]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+    def broken_rules(self) -> Rules:
+        """The rules that span several fields: the field to blame, and what to do about it."""
+        yield from ()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _report_everything(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        # Pydantic would stop at a misspelt key, and users would meet their mistakes one run at a time.
+        if not isinstance(data, dict):
+            return handler(data)
+        errors = [_error(key, unknown("key", key, cls.model_fields)) for key in data if key not in cls.model_fields]
+        given = {key: value for key, value in data.items() if key in cls.model_fields and value is not None}
+        errors += [_error(place, message) for place, message in _repeated_names(given)]
+        try:
+            model = handler(given)
+            errors += [_error(place, message) for place, message in model.broken_rules()]
+        except ValidationError as invalid:
+            errors += [_error(error["loc"], _wording(error)) for error in invalid.errors()]
+        if errors:
+            raise ValidationError.from_exception_data(cls.__name__, errors)
+        return model
+
+
+M = TypeVar("M", bound=Model)
+
+
+def validate(model: type[M], document: Document) -> M:
+    try:
+        return model.model_validate(document.data)
+    except ValidationError as invalid:
+        problems = []
+        for error in invalid.errors():
+            # Unions add their tag to the location; tags are written in angle brackets.
+            place = [part for part in error["loc"] if not str(part).startswith(("<", "[key]"))]
+            problems.append(document.problem(place, f"{dotted(place) or 'the file'}: {_wording(error)}"))
+        raise InputError(sorted(problems, key=lambda problem: problem.line or 0)) from None
+
+
+def dotted(place: Sequence[str | int]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+
+
+def unknown(what: str, given: object, known: Iterable[str]) -> str:
+    choices = list(known)
+    if close := difflib.get_close_matches(str(given).lower(), choices, n=1):
+        return f"unknown {what} `{given}`; did you mean `{close[0]}`?"
+    return f"unknown {what} `{given}`; " + (f"use one of {', '.join(choices)}" if choices else "none is defined")
+
+
+def _repeated_names(data: dict[str, Any]) -> Rules:
+    for key, items in data.items():
+        if isinstance(items, list):
+            names = [item.get("name") if isinstance(item, dict) else None for item in items]
+            for index, name in enumerate(names):
+                if name is not None and name in names[:index]:
+                    yield (key, index, "name"), f"`{name}` is used twice; give each entry its own name"
+
+
+def _error(place: str | Location, message: str) -> InitErrorDetails:
+    kind = PydanticCustomError("rule", "{message}", {"message": message})
+    return InitErrorDetails(type=kind, loc=(place,) if isinstance(place, str) else place, input=None)
+
+
+def _wording(error: Any) -> str:
+    match error["type"]:
+        case "missing":
+            return "is required; give it a value"
+        case "model_type" | "dict_type":
+            return "must be a mapping of `key: value` lines"
+        case "list_type":
+            return "must be a list, such as `[a, b]`"
+        case "rule" | "value_error":
+            return str(error["msg"]).removeprefix("Value error, ")
+    message = str(error["msg"]).replace("Input should", "must", 1)
+    return message if isinstance(error["input"], dict | list) else f"{message}, not `{error['input']}`"

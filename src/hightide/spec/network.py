@@ -1,0 +1,197 @@
+"""The cluster's VPC, and the extra ones that give accelerator nodes more NICs."""
+
+import math
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from itertools import combinations, islice
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hightide.spec.model import Model, Rules
+from hightide.spec.values import CHOICE, Cidr, Count, Lowercase, Name, Positive, ProjectId, ShortName, matching
+
+Traffic = Annotated[Lowercase, matching(r"[a-z0-9]+(:\d+(-\d+)?(,\d+(-\d+)?)*)?", "like `icmp` or `tcp:80,8000-8100`")]
+
+
+class FirewallRule(Model):
+    name: Name
+    """The rule's name in the project."""
+    direction: Annotated[Literal["ingress", "egress"], CHOICE] = "ingress"
+    """Which way the traffic goes."""
+    ranges: list[Cidr] = Field(default_factory=list)
+    """Sources of ingress, or destinations of egress."""
+    allow: list[Traffic] = Field(default_factory=list)
+    """Protocols and ports, such as `tcp:22`."""
+    deny: list[Traffic] = Field(default_factory=list)
+    """In place of `allow`."""
+    priority: Annotated[Count, Field(le=65535)] = 1000
+    """Lower wins."""
+    source_tags: list[Name] = Field(default_factory=list)
+    """Network tags of the sources."""
+    target_tags: list[Name] = Field(default_factory=list)
+    """Network tags of the machines that the rule applies to."""
+
+    def broken_rules(self) -> Rules:
+        if bool(self.allow) == bool(self.deny):
+            yield "allow", "a rule needs `allow` or `deny`, not both"
+        if self.direction == "ingress" and not (self.ranges or self.source_tags):
+            yield "ranges", "is required; Google would open the rule to the whole internet"
+
+
+class ServiceAccess(Model):
+    name: Name | None = None
+    """The name of the address range; by default NETWORK-services."""
+    cidr: Cidr = "10.1.0.0/20"
+    """The range from which Google's services take addresses."""
+    existing: bool = False
+    """The VPC already has private service access, which is then left alone."""
+
+
+class Vpc(Model):
+    existing: bool = False
+    """Use a VPC and subnet that exist. They are never changed or deleted."""
+    project: ProjectId | None = None
+    """The host project of an existing Shared VPC."""
+    mtu: Annotated[Positive, Field(ge=1300, le=8896)] = 8896
+    """The VPC's packet size."""
+    routing: Annotated[Literal["regional", "global"], CHOICE] = "regional"
+    """The VPC's dynamic routing mode."""
+    firewall: list[FirewallRule] | None = None
+    """Rules in place of the default, which allows traffic within a VPC that hightide creates."""
+
+    def broken_rules(self) -> Rules:
+        if self.project and not self.existing:
+            yield "project", "is for a Shared VPC; set `existing: true`"
+
+
+class Network(Vpc):
+    name: Name | None = None
+    """The VPC's name; by default NAME-net."""
+    subnet: Name | None = None
+    """The subnet's name; by default NAME-subnet."""
+    cidr: Cidr = "10.0.0.0/19"
+    """The nodes' range."""
+    pods_cidr: Cidr = "10.4.0.0/14"
+    """The pods' range."""
+    services_cidr: Cidr = "10.0.32.0/20"
+    """The Services' range."""
+    pods_range: Name = "pods"
+    """The name of the subnet's secondary range for pods."""
+    services_range: Name = "services"
+    """The name of the subnet's secondary range for Services."""
+    nat: bool = True
+    """Gives private nodes a way out, on a VPC that hightide creates. Without it, set `mirror`."""
+    service_access: ServiceAccess | None = None
+    """Private service access; set up by itself where Lustre needs it."""
+
+    def broken_rules(self) -> Rules:
+        yield from super().broken_rules()
+        if self.existing:
+            for key in ("name", "subnet"):
+                if getattr(self, key) is None:
+                    yield key, "is required for an existing network"
+            return
+        ranges = {"cidr": self.cidr, "pods_cidr": self.pods_cidr, "services_cidr": self.services_cidr}
+        for (key, cidr), (other_key, other) in combinations(ranges.items(), 2):
+            if overlap(cidr, other):
+                yield other_key, f"{other} overlaps `{key}`, {cidr}; give each its own range"
+
+
+@dataclass(frozen=True)
+class Nic:
+    """One extra network interface of a node."""
+
+    source: "ExtraNetwork"
+    network: str
+    subnet: str
+    cidr: str | None
+    kubernetes_name: str
+
+
+class ExtraNetwork(Vpc):
+    name: ShortName
+    """What pools call it under `networks`."""
+    kind: Annotated[Literal["vpc", "rdma"], CHOICE] = "vpc"
+    """`vpc` makes `count` VPCs with a subnet each; `rdma` one RoCE VPC with `count` subnets."""
+    count: Annotated[Positive, Field(le=16)] = 1
+    """NICs per node."""
+    cidr: Cidr | None = None
+    """The range that is split evenly between the subnets."""
+    prefix_length: Annotated[Positive, Field(le=29)] | None = None
+    """Each subnet's size, in place of the even split."""
+    network: Name | None = None
+    """The VPC's name, or the start of several; by default CLUSTER-NAME."""
+    subnet: Name | None = None
+    """The subnet's name, or the start of an RDMA VPC's; by default NETWORK-subnet."""
+    profile: Annotated[Literal["roce", "roce-metal"], CHOICE] = "roce"
+    """An RDMA VPC's network profile. `roce-metal` makes its own subnet."""
+    nat: bool = False
+    """Adds a router with NAT to each VPC."""
+    kubernetes_names: list[Annotated[Name, Field(max_length=41)]] = Field(default_factory=list)
+    """Names of the `Network` objects, one per NIC; by default gvnic-1… and rdma-0…."""
+
+    @property
+    def is_rdma(self) -> bool:
+        return self.kind == "rdma"
+
+    @property
+    def is_metal(self) -> bool:
+        return self.is_rdma and self.profile == "roce-metal"
+
+    @property
+    def nic_count(self) -> int:
+        return 8 if self.is_metal else self.count
+
+    def _subnet_length(self, whole: IPv4Network) -> int:
+        return self.prefix_length or whole.prefixlen + math.ceil(math.log2(self.count))
+
+    def nics(self, cluster: str, first_number: int) -> list[Nic]:
+        cidrs: list[str | None] = [None] * self.nic_count
+        if self.cidr:
+            whole = IPv4Network(self.cidr)
+            cidrs = [str(part) for part in islice(whole.subnets(new_prefix=self._subnet_length(whole)), self.count)]
+        prefix = "rdma" if self.is_rdma else "gvnic"
+        names = self.kubernetes_names or [f"{prefix}-{first_number + index}" for index in range(len(cidrs))]
+        return [Nic(self, *self._names(cluster, index), cidr, names[index]) for index, cidr in enumerate(cidrs)]
+
+    def _names(self, cluster: str, index: int) -> tuple[str, str]:
+        network = self.network or f"{cluster}-{self.name}"
+        if self.is_metal:
+            return network, f"default-subnet-1-{network}"
+        if self.is_rdma:
+            return network, f"{self.subnet or network + '-subnet'}-{index}"
+        if self.count > 1:
+            return f"{network}-{index}", f"{network}-{index}-subnet"
+        return network, self.subnet or f"{network}-subnet"
+
+    def broken_rules(self) -> Rules:
+        yield from super().broken_rules()
+        if self.is_rdma and (self.firewall or self.nat):
+            yield "kind", "an RDMA VPC takes neither firewall rules nor NAT"
+        if self.kubernetes_names and len(self.kubernetes_names) != self.nic_count:
+            yield "kubernetes_names", f"needs {self.nic_count} names, one per NIC"
+        if self.subnet and self.count > 1 and not self.is_rdma:
+            yield "subnet", "is for one VPC; several name their subnets after themselves"
+        if self.is_metal and self.cidr:
+            yield "cidr", "a `roce-metal` VPC makes its own subnet; remove `cidr`"
+        elif self.cidr is None and not (self.existing or self.is_metal):
+            yield "cidr", "is required; give the range for the subnets"
+        elif self.cidr:
+            whole = IPv4Network(self.cidr)
+            length = self._subnet_length(whole)
+            if length > 29 or 2 ** (length - whole.prefixlen) < self.count:
+                yield "cidr", f"{self.cidr} is too small for {self.count} subnets of /{min(length, 29)}; widen it"
+
+
+def overlap(one: str, other: str) -> bool:
+    return IPv4Network(one).overlaps(IPv4Network(other))
+
+
+def usable_addresses(cidr: str) -> int:
+    """Google keeps four addresses of every primary range."""
+    return IPv4Network(cidr).num_addresses - 4
+
+
+def pod_addresses_per_node(max_pods: int) -> int:
+    return 1 << (2 * max_pods - 1).bit_length()

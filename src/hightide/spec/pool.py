@@ -1,0 +1,356 @@
+"""An entry of `pools`: one or more node pools of the same shape."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+
+from hightide.spec import hardware
+from hightide.spec.model import Model, Rules, unknown
+from hightide.spec.reservations import Reservation, ReservationPath
+from hightide.spec.values import (
+    CHOICE,
+    Count,
+    Duration,
+    Freeform,
+    LabelKey,
+    LabelValue,
+    Lowercase,
+    Name,
+    Positive,
+    ShortName,
+    Text,
+    Zone,
+    matching,
+)
+
+MAX_NODE_POOLS = 1000
+
+
+def _known_machine(name: str) -> str:
+    if hardware.machine(name) is None:
+        raise ValueError(unknown("machine type", name, [*hardware.ACCELERATED, "n2-standard-8"]))
+    return name
+
+
+def _effect(value: Any) -> Any:
+    spellings = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
+    return spellings.get(re.sub("[-_]", "", str(value)).lower(), value)
+
+
+MachineType = Annotated[Lowercase, AfterValidator(_known_machine)]
+Topology = Annotated[
+    Lowercase,
+    AfterValidator(lambda value: value.replace(" ", "").replace("\N{MULTIPLICATION SIGN}", "x")),
+    matching(r"[1-9]\d{0,3}(x[1-9]\d{0,3}){1,2}", "a topology such as `4x4` or `2x2x4`"),
+]
+Auto = Annotated[Literal["auto"], CHOICE, Tag("<auto>")]
+_AUTO_OR_GIVEN = Discriminator(lambda value: "<auto>" if isinstance(value, str) else "<given>")
+SubBlockKey = Annotated[str, matching(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", "lowercase letters, digits and hyphens")]
+
+
+class Autoscale(Model):
+    min: Count = 0
+    """Fewest nodes in each zone of each node pool."""
+    max: Positive | None = None
+    """Most nodes in each zone of each node pool. A multi-host slice's is its number of hosts."""
+
+
+class Gpu(Model):
+    type: Lowercase | None = None
+    """Needed on N1 only; other machine types imply it."""
+    count: Positive | None = None
+    """GPUs per node. Needed on N1 only."""
+    partition: Lowercase | None = None
+    """A MIG profile such as `1g.5gb`."""
+    sharing: Annotated[Literal["time-sharing", "mps"], CHOICE] | None = None
+    """How several pods share one GPU or partition."""
+    clients: Annotated[Positive, Field(ge=2)] | None = None
+    """How many pods share each one."""
+    driver: Annotated[Literal["default", "latest", "manual"], CHOICE] = "default"
+    """`manual` installs no driver and turns secure boot off; install yours under `install`."""
+
+    def broken_rules(self) -> Rules:
+        if (self.sharing is None) != (self.clients is None):
+            yield "sharing", "`sharing` and `clients` go together; set both"
+        if self.sharing == "time-sharing" and (self.clients or 0) > 48:
+            yield "clients", "time-sharing takes at most 48 clients"
+
+
+class Taint(Model):
+    key: LabelKey
+    """The taint's key."""
+    value: LabelValue = ""
+    """The taint's value."""
+    effect: Annotated[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"], BeforeValidator(_effect)] = "NoSchedule"
+    """What happens to pods that do not tolerate it."""
+
+
+class LocalSsd(Model):
+    mode: Annotated[Literal["ephemeral", "block"], CHOICE] = "ephemeral"
+    """Behind `emptyDir` volumes, or as raw NVMe devices."""
+    count: Positive | None = None
+    """Disks per node. Machines that come with a fixed number need none."""
+
+
+class BootDisk(Model):
+    type: Annotated[Text, CHOICE] | None = None
+    """By default the type that GKE picks for the machine."""
+    size_gb: Annotated[Positive, Field(ge=10)] | None = None
+    """By default GKE's 100."""
+
+
+class NodeSettings(Model):
+    disk: BootDisk | None = None
+    """The boot disk."""
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """Kubernetes labels for the nodes."""
+    taints: list[Taint] = Field(default_factory=list)
+    """Taints besides those that GKE adds. Checks and jobs tolerate them."""
+    secure_boot: bool | None = None
+    """On, unless the GPU driver is `manual`."""
+    zones: list[Zone] = Field(default_factory=list)
+    """By default the configuration's `zone`."""
+    extra: Freeform = Field(default_factory=dict)
+    """Further fields of GKE's NodePool resource, in camelCase, merged into the request."""
+
+
+class Pool(NodeSettings):
+    name: ShortName
+    """The node pool's name, or with `count` the start of their names."""
+    machine_type: MachineType
+    """A TPU, GPU or CPU machine type."""
+    topology: Topology | None = None
+    """A TPU slice's shape, by default one host; for A4X the NVLink domain, by default `1x72`."""
+    count: Annotated[Positive, Field(le=MAX_NODE_POOLS)] | None = None
+    """Makes this many node pools, one per slice, named NAME-0, NAME-1 and so on."""
+    nodes: Count | None = None
+    """Nodes in each zone of each node pool: by default a slice's hosts, else `autoscale.min`, else 1."""
+    autoscale: Autoscale | None = None
+    """Lets GKE add and remove nodes. An idle reservation bills all the same."""
+    capacity: Annotated[Literal["on-demand", "spot", "flex-start", "queued", "any-reservation"], CHOICE] | None = None
+    """Where machines come from when there is no `reservation`; by default `on-demand`."""
+    reservation: Reservation | None = None
+    """NAME or projects/OWNER/reservations/NAME, optionally with a block and a sub-block."""
+    sub_blocks: Annotated[Auto | Annotated[dict[SubBlockKey, Reservation], Tag("<given>")], _AUTO_OR_GIVEN] | None = (
+        None
+    )
+    """Pins each node pool to a sub-block: `auto` chooses `count` of them, a map names them as KEY: PATH."""
+    max_run: Duration | None = None
+    """How long a flex-start or queued node may run; at most and by default 7 days."""
+    gpu: Gpu | None = None
+    """GPU settings."""
+    local_ssd: LocalSsd | None = None
+    """Local SSDs."""
+    placement: Annotated[Literal["compact"], CHOICE] | None = None
+    """Packs GPU or CPU nodes close together."""
+    policy: Name | None = None
+    """The resource policy's name. With a topology that needs one it is created; otherwise it must exist."""
+    networks: Annotated[Auto | Annotated[list[Name], Tag("<given>")], _AUTO_OR_GIVEN] = Field(default_factory=list)
+    """Entries of `extra_networks` to give NICs on, or `auto` for GKE's accelerator network profile."""
+    max_pods: Annotated[Positive, Field(ge=8, le=256)] | None = None
+    """Pods per node; by default 32 on accelerator nodes, which spares the pod range, else 110."""
+    auto_repair: bool = True
+    """GKE's own node repair. Always off for flex-start."""
+
+    @property
+    def machine(self) -> hardware.Machine:
+        known = hardware.machine(self.machine_type)
+        assert known is not None
+        return known
+
+    @property
+    def shape(self) -> str | None:
+        """The topology, with its default filled in."""
+        if self.machine.tpu:
+            return self.topology or hardware.single_host_topology(self.machine)
+        return self.topology or ("1x72" if self.machine.family == "a4x" else None)
+
+    @property
+    def hosts(self) -> int:
+        """Hosts that form one TPU slice; 1 for anything else."""
+        return max(1, hardware.chips_in(self.shape) // self.machine.chips) if self.machine.tpu and self.shape else 1
+
+    @property
+    def is_multi_host(self) -> bool:
+        return self.hosts > 1
+
+    @property
+    def needs_policy(self) -> bool:
+        tpu = self.machine.tpu
+        return tpu.needs_policy and self.is_multi_host if tpu else self.shape is not None
+
+    @property
+    def gpu_type(self) -> str | None:
+        return self.machine.gpu or (self.gpu.type if self.gpu else None)
+
+    @property
+    def gpus(self) -> int:
+        return self.machine.gpus or (self.gpu.count or 1 if self.gpu else 0)
+
+    @property
+    def chips_per_node(self) -> int:
+        return self.machine.chips or self.gpus
+
+    @property
+    def resource(self) -> str | None:
+        """The Kubernetes resource that pods request to use this pool's accelerators."""
+        return "google.com/tpu" if self.machine.tpu else "nvidia.com/gpu" if self.gpus else None
+
+    @property
+    def devices_per_node(self) -> int:
+        """What JAX or `nvidia-smi` sees on one node."""
+        if self.machine.tpu:
+            return self.machine.chips * self.machine.tpu.devices_per_chip
+        partition = self.gpu.partition if self.gpu else None
+        return self.gpus * (hardware.PARTITIONS[self.gpu_type or ""][partition] if partition else 1)
+
+    @property
+    def allocatable_per_node(self) -> int:
+        """What the node advertises as `resource`."""
+        return self.machine.chips or self.devices_per_node * ((self.gpu.clients if self.gpu else None) or 1)
+
+    @property
+    def waits_for_pods(self) -> bool:
+        return self.capacity in ("flex-start", "queued")
+
+    @property
+    def scales(self) -> bool:
+        return self.autoscale is not None or self.waits_for_pods
+
+    @property
+    def initial_nodes(self) -> int:
+        if self.waits_for_pods:
+            return 0
+        if self.nodes is not None:
+            return self.nodes
+        return self.autoscale.min if self.autoscale and not self.is_multi_host else self.hosts
+
+    @property
+    def max_nodes(self) -> int:
+        if self.is_multi_host:
+            return self.hosts
+        most = self.autoscale.max if self.autoscale else None
+        return most or (self.nodes or 1 if self.scales else self.initial_nodes)
+
+    @property
+    def pods_per_node(self) -> int:
+        return self.max_pods or (32 if self.resource else 110)
+
+    @property
+    def node_pools(self) -> int:
+        return len(self.sub_blocks) if isinstance(self.sub_blocks, dict) else self.count or 1
+
+    @property
+    def local_ssd_count(self) -> int:
+        return self.machine.local_ssds or (self.local_ssd.count if self.local_ssd else None) or 0
+
+    @property
+    def is_paid_capacity(self) -> bool:
+        """Whether a window opens and closes this pool, rather than staging it with the cluster."""
+        return self.resource is not None or self.reservation is not None
+
+    def broken_rules(self) -> Rules:
+        yield from self._shape_rules()
+        yield from self._gpu_rules()
+        yield from self._capacity_rules()
+        yield from self._sub_block_rules()
+        yield from self._machine_rules()
+
+    def _shape_rules(self) -> Rules:
+        machine = self.machine
+        if (
+            machine.tpu
+            and self.topology
+            and (problem := hardware.topology_problem(machine, machine.tpu, self.topology))
+        ):
+            yield "topology", problem
+            return
+        if self.topology and not machine.tpu and machine.family != "a4x":
+            yield "topology", f"{machine.name} has no topology; remove it and set `nodes`"
+        if machine.family == "a4x" and self.shape and self.max_nodes * self.gpus > hardware.chips_in(self.shape):
+            yield "nodes", f"a {self.shape} domain has {hardware.chips_in(self.shape) // self.gpus} nodes; use `count`"
+        if self.is_multi_host:
+            whole = f"a {self.shape} slice has {self.hosts} hosts, and is whole or empty"
+            if self.nodes not in (None, 0, self.hosts):
+                yield "nodes", f"{whole}; remove `nodes`, and set `count` for more slices"
+            if self.autoscale and (self.autoscale.max not in (None, self.hosts) or self.autoscale.min % self.hosts):
+                yield "autoscale", f"{whole}; use `min` 0 or {self.hosts}, and `max` {self.hosts}"
+            if len(self.zones) > 1:
+                yield "zones", "a slice lies in one zone"
+        elif self.autoscale and self.autoscale.max is None:
+            yield ("autoscale", "max"), "is required unless the pool is a multi-host slice"
+        if self.autoscale and not self.autoscale.min <= self.initial_nodes <= self.max_nodes:
+            yield "autoscale", f"the pool starts with {self.initial_nodes} nodes, which is outside `min` to `max`"
+        if machine.tpu and self.placement:
+            yield "placement", "a TPU slice is placed by its `topology`; remove `placement`"
+        if machine.tpu and self.policy and not self.is_multi_host:
+            yield "policy", "GKE refuses a policy on a single-host slice; remove it"
+
+    def _gpu_rules(self) -> Rules:
+        gpu, machine = self.gpu, self.machine
+        if gpu is None:
+            return
+        if machine.gpu:
+            if gpu.type not in (None, machine.gpu) or gpu.count not in (None, machine.gpus):
+                yield "gpu", f"{machine.name} always has {machine.gpus} {machine.gpu}; remove `type` and `count`"
+        elif machine.family != "n1":
+            yield "gpu", f"GPUs cannot be attached to {machine.name}; use an N1, A or G machine type"
+        elif gpu.type not in hardware.N1_GPU_COUNTS:
+            yield ("gpu", "type"), unknown("GPU for N1", gpu.type, hardware.N1_GPU_COUNTS)
+        elif self.gpus not in (counts := hardware.N1_GPU_COUNTS[gpu.type]):
+            yield ("gpu", "count"), f"{gpu.type} comes in {', '.join(map(str, counts))} per node"
+        if gpu.partition and gpu.partition not in (profiles := hardware.PARTITIONS.get(self.gpu_type or "", {})):
+            yield ("gpu", "partition"), unknown(f"partition of {self.gpu_type}", gpu.partition, profiles)
+        if gpu.driver == "manual" and self.secure_boot:
+            yield "secure_boot", "a manually installed driver is unsigned; turn secure boot off"
+
+    def _capacity_rules(self) -> Rules:
+        if self.reservation and self.capacity:
+            yield "capacity", "a pool takes `reservation` or `capacity`; remove one"
+        if self.reservation and len(self.zones) > 1:
+            yield "zones", "a reservation lies in one zone"
+        if self.capacity == "any-reservation" and self.machine.tpu:
+            yield "capacity", "TPUs consume only a named reservation; set `reservation`"
+        if self.waits_for_pods and self.machine.tpu is hardware.V4:
+            yield "capacity", "TPU v4 has no flex-start"
+        if self.capacity == "queued" and not (self.gpus or self.is_multi_host):
+            yield "capacity", "queued provisioning is for GPUs and multi-host TPU slices; use `flex-start`"
+        if self.max_run and not (self.waits_for_pods and self.max_run <= timedelta(days=7)):
+            yield "max_run", "is for `flex-start` and `queued` pools, and at most 7d"
+        compact_flex = self.capacity == "flex-start" and self.machine_type.startswith(("a3-ultragpu", "a4-"))
+        if self.placement and self.waits_for_pods and not compact_flex:
+            yield "placement", "only A3 Ultra and A4 can be compact with flex-start, and nothing when queued"
+        if re.fullmatch("a3-highgpu-[124]g", self.machine_type) and not (
+            self.capacity == "spot" or self.waits_for_pods
+        ):
+            yield "capacity", f"{self.machine_type} comes only as `spot`, `flex-start` or `queued`"
+
+    def _sub_block_rules(self) -> Rules:
+        if self.sub_blocks is None:
+            return
+        if self.reservation is None or ReservationPath.parse(self.reservation).block:
+            yield "sub_blocks", "needs `reservation` to name a whole reservation, without a block"
+        elif isinstance(self.sub_blocks, dict):
+            name = ReservationPath.parse(self.reservation).name
+            if not self.sub_blocks or self.count not in (None, len(self.sub_blocks)):
+                yield (
+                    "sub_blocks",
+                    f"has {len(self.sub_blocks)} entries for {self.count or 1} node pools; or use `auto`",
+                )
+            for key, text in self.sub_blocks.items():
+                if (path := ReservationPath.parse(text)).sub_block is None or path.name != name:
+                    yield ("sub_blocks", key), f"must be {name}/reservationBlocks/B/reservationSubBlocks/S"
+
+    def _machine_rules(self) -> Rules:
+        machine, ssd = self.machine, self.local_ssd
+        if ssd and machine.local_ssds and ssd.count not in (None, machine.local_ssds):
+            yield ("local_ssd", "count"), f"{machine.name} always has {machine.local_ssds}; remove `count`"
+        comes_with_ssds = machine.local_ssds or machine.family == "a4x" or machine.name.endswith("lssd")
+        if ssd and ssd.count is None and not comes_with_ssds:
+            yield ("local_ssd", "count"), f"is required, as {machine.name} has no fixed number"
+        if machine.hyperdisk_only and self.disk and self.disk.type not in (None, "hyperdisk-balanced"):
+            yield ("disk", "type"), f"{machine.name} boots from hyperdisk-balanced only"
+        if self.networks == "auto" and (len(self.zones) > 1 or self.resource is None):
+            yield "networks", "`auto` is for TPU and GPU pools in one zone"

@@ -1,0 +1,67 @@
+"""The node pools that a configuration's `pools` stand for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from hightide.spec.config import LONGEST_POOL_NAME, Config, fit
+from hightide.spec.pool import Pool
+from hightide.spec.reservations import ReservationPath
+
+SubBlocks = dict[str, str]
+"""Paths of sub-blocks, by the key that ends their node pool's name."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One node pool: a TPU slice, or a group of like nodes."""
+
+    name: str
+    pool: Pool
+    zones: tuple[str, ...]
+    reservation: ReservationPath | None
+    sub_block_key: str | None = None
+
+    @property
+    def nodes(self) -> int:
+        return self.pool.initial_nodes * len(self.zones)
+
+    @property
+    def chips(self) -> int:
+        return self.nodes * self.pool.chips_per_node
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What decides node pools' names besides the configuration."""
+
+    suffix: str = ""
+    """Sets a window's pools apart from those of another window of the cluster."""
+    sub_blocks: Mapping[str, SubBlocks] = field(default_factory=dict)
+    """The choices made for `sub_blocks: auto`, by `choice_key`."""
+
+    def choice_key(self, pool: Pool) -> str:
+        return pool.name + self.suffix
+
+
+def slices(config: Config, naming: Naming) -> list[Slice]:
+    return [one for pool in config.pools for one in _slices_of(config, pool, naming)]
+
+
+def _slices_of(config: Config, pool: Pool, naming: Naming) -> list[Slice]:
+    whole = ReservationPath.parse(pool.reservation) if pool.reservation else None
+    if whole:
+        whole = replace(whole, project=whole.project or config.project)
+
+    def one(ending: str, reservation: ReservationPath | None, key: str | None = None) -> Slice:
+        name = fit(pool.name + ending + (naming.suffix if pool.is_paid_capacity else ""), LONGEST_POOL_NAME)
+        return Slice(name, pool, tuple(config.zones_of(pool)), reservation, key)
+
+    pinned = naming.sub_blocks.get(naming.choice_key(pool)) if pool.sub_blocks == "auto" else pool.sub_blocks
+    if whole and isinstance(pinned, dict):
+        paths = {key: ReservationPath.parse(path) for key, path in pinned.items()}
+        return [
+            one(f"-{key}", replace(whole, block=at.block, sub_block=at.sub_block), key) for key, at in paths.items()
+        ]
+    if pool.sub_blocks == "auto":
+        return [one(f"-unchosen-{index}", whole) for index in range(pool.node_pools)]
+    return [one(f"-{index}", whole) for index in range(pool.count)] if pool.count else [one("", whole)]

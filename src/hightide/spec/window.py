@@ -1,0 +1,109 @@
+"""When capacity is paid for, and how it is looked after."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field
+
+from hightide.spec.model import Model, Rules
+from hightide.spec.reservations import Reservation
+from hightide.spec.values import Amount, Count, Duration, Positive, Text, Time, matching, parse_duration
+
+
+def _time_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name.strip()).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"`{name}` must be an IANA time zone such as `America/Los_Angeles`") from None
+
+
+def _cron(expression: str) -> str:
+    try:
+        CronSim(expression, datetime.now(UTC))
+    except CronSimError as error:
+        raise ValueError(f"`{expression}` must be a cron expression such as `0 22 * * mon-fri`: {error}") from None
+    return expression
+
+
+class Repair(Model):
+    grace: Duration = parse_duration("20m")
+    """How long GKE gets to repair a dead slice before hightide re-creates it."""
+    budget: Count = 3
+    """Re-creations of each slice in one window."""
+
+
+class Alerts(Model):
+    notify: list[Annotated[Text, matching(r"[-a-z0-9]+/[-a-z0-9]+", "a block such as `slack-webhook/ops`")]] = Field(
+        default_factory=list
+    )
+    """Prefect notification blocks, as TYPE/NAME."""
+    not_ready_after: Duration = parse_duration("30m")
+    """After the start. The Prefect server sends this alert itself, so it needs no worker."""
+    overdue_after: Duration = parse_duration("15m")
+    """After the end, if teardown has not finished. It needs no worker either."""
+
+
+class Window(Model):
+    future_reservation: Reservation | None = None
+    """A calendar-mode future reservation, which gives the start and the end."""
+    start: Time | None = None
+    """With its UTC offset."""
+    end: Time | None = None
+    """With its UTC offset."""
+    cron: Annotated[Text, AfterValidator(_cron)] | None = None
+    """When each recurring window starts, on the clock of `timezone`."""
+    duration: Duration | None = None
+    """How long each recurring window lasts, in elapsed time."""
+    timezone: Annotated[Text, AfterValidator(_time_zone)] | None = None
+    """An IANA name, for `cron`."""
+    ahead: Annotated[Positive, Field(le=30)] = 3
+    """How many recurring windows are booked at a time. Each close books the next."""
+    stage_before: Duration = parse_duration("3h")
+    """Before the start."""
+    drain_before: Duration = parse_duration("20m")
+    """Before the end."""
+    close_before: Duration = parse_duration("5m")
+    """Before the end."""
+    checkpoint_period: Duration | None = None
+    """Between the drain's notice and eviction; by default two thirds of the time from drain to close."""
+    repair: Repair = Repair()
+    """What happens to a dead slice."""
+    alerts: Alerts = Alerts()
+    """Who is told."""
+    price_per_chip_hour: Amount | None = None
+    """Puts money in the report."""
+    currency: Annotated[Text, Field(max_length=8)] = "USD"
+    """The price's unit."""
+
+    @property
+    def time_to_checkpoint(self) -> timedelta:
+        usual = (self.drain_before - self.close_before) * 2 / 3
+        return usual if self.checkpoint_period is None else self.checkpoint_period
+
+    def occurrences(self, ending_after: datetime) -> Iterator[tuple[datetime, datetime]]:
+        """Starts and ends of a recurrence, in UTC so that durations hold across daylight-saving changes."""
+        assert self.cron and self.duration and self.timezone
+        since = (ending_after.astimezone(UTC) - self.duration).astimezone(ZoneInfo(self.timezone))
+        for start in CronSim(self.cron, since):
+            yield start.astimezone(UTC), start.astimezone(UTC) + self.duration
+
+    def broken_rules(self) -> Rules:
+        ways = [("future_reservation",), ("start", "end"), ("cron", "duration", "timezone")]
+        used = [keys for keys in ways if any(getattr(self, key) for key in keys)]
+        if len(used) != 1:
+            yield (), "give exactly one of: `future_reservation`; `start` and `end`; `cron`, `duration` and `timezone`"
+        for key in used[0] if len(used) == 1 else ():
+            if not getattr(self, key):
+                yield key, f"is required; {', '.join(used[0])} go together"
+        length = self.end - self.start if self.start and self.end else self.duration
+        if length is not None and length <= timedelta(0):
+            yield "end", "must be after `start`"
+        elif length and length <= self.drain_before:
+            yield "drain_before", "is not shorter than the window; lower it and `close_before`"
+        if self.drain_before < self.close_before:
+            yield "drain_before", "must be at least `close_before`, as the drain comes first"
+        elif self.time_to_checkpoint > self.drain_before - self.close_before:
+            yield "checkpoint_period", "must fit between the drain and the close"
