@@ -1,0 +1,26 @@
+{{- if and .Values.installCRDs .Values.crds.enabled }}
+{{- fail "installCRDs is deprecated and cannot be set together with crds.enabled" }}
+{{- end }}
+{{- range list "cert-manager" "cert-manager-cainjector" "cert-manager-webhook" }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ . }}
+  namespace: {{ $.Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: {{ . }}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: {{ . }}
+    spec:
+      containers:
+        - name: stand-in
+          image: {{ printf "%s:%v" $.Values.image.repository $.Values.image.tag | quote }}
+{{- end }}
+{{- if not (or .Values.installCRDs .Values.crds.enabled) }}
+{{- fail "set crds.enabled=true: without its CRDs, cert-manager never passes its startup check" }}
+{{- end }}

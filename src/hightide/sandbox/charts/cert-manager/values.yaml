@@ -1,0 +1,6 @@
+installCRDs: false
+crds:
+  enabled: false
+image:
+  repository: stand-in/cert-manager
+  tag: v1.21.1

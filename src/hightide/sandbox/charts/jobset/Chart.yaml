@@ -1,0 +1,4 @@
+apiVersion: v2
+name: jobset
+version: 0.12.0
+description: The sandbox's stand-in for JobSet. It runs nothing.

@@ -1,0 +1,3 @@
+image:
+  repository: stand-in/jobset
+  tag: v0.12.0

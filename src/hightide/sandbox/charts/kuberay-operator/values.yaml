@@ -1,0 +1,3 @@
+image:
+  repository: stand-in/kuberay-operator
+  tag: v1.7.0

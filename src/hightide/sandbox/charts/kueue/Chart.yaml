@@ -1,0 +1,4 @@
+apiVersion: v2
+name: kueue
+version: 0.19.2
+description: The sandbox's stand-in for Kueue. It runs nothing.

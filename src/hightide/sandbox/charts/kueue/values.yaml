@@ -1,0 +1,5 @@
+controllerManager:
+  manager:
+    image:
+      repository: stand-in/kueue
+      tag: v0.19.2

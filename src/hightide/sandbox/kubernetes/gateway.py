@@ -1,0 +1,133 @@
+"""A cluster's endpoint: it checks Google tokens, serves pods' logs and passes the rest to the API server."""
+
+import asyncio
+import re
+import time
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from http import HTTPStatus
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from hightide.sandbox.kubernetes.api import Api
+from hightide.sandbox.kubernetes.cloud import Cloud
+from hightide.sandbox.kubernetes.faults import Faults, WebhookFault
+from hightide.sandbox.kubernetes.kubelet import Kubelet
+from hightide.sandbox.kubernetes.pods import Pod
+
+LOG_PATH = re.compile(r"/api/v1/namespaces/([^/]+)/pods/([^/]+)/log")
+GROUP_PATH = re.compile(r"/(?:api|apis/([^/]+))/")
+NOT_FORWARDED = {"authorization", "connection", "content-length", "expect", "host", "transfer-encoding", "upgrade"}
+
+
+def refusal(code: int, reason: str, message: str) -> web.Response:
+    status = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
+    return web.json_response({**status, "message": message, "reason": reason, "code": code}, status=code)
+
+
+class Gateway:
+    """Tokens are checked here because the API server would remember an expired one for ten seconds."""
+
+    def __init__(self, api: Api, cloud: Cloud, kubelet: Kubelet, faults: Faults) -> None:
+        self._api, self._cloud, self._kubelet, self._faults = api, cloud, kubelet, faults
+        self._first_refused: dict[WebhookFault, float] = {}
+        self.server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+
+    def set_faults(self, faults: Faults) -> None:
+        self._faults = faults
+        self._first_refused = {fault: at for fault, at in self._first_refused.items() if fault in faults.webhooks}
+        if faults.api_unreachable:
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        for connection in self.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if self._faults.api_unreachable:
+            self.disconnect()
+            return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE)
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not self._cloud.accepts(token):
+            return refusal(401, "Unauthorized", "Unauthorized")
+        if webhook := self._failing_webhook(request):
+            cause = "failed to call webhook: no endpoints available for service"
+            return refusal(
+                500, "InternalError", f'Internal error occurred: failed calling webhook "{webhook}": {cause}'
+            )
+        wanted = LOG_PATH.fullmatch(request.path) if request.method == "GET" else None
+        if wanted and (pod := self._kubelet.find(wanted[1], wanted[2])):
+            return await self._log(request, pod)
+        return await self._forward(request)
+
+    def _failing_webhook(self, request: web.BaseRequest) -> str | None:
+        creates = request.method == "POST" or request.content_type.startswith("application/apply-patch")
+        if not (creates and (group := GROUP_PATH.match(request.path))):
+            return None
+        for fault in self._faults.webhooks:
+            if fnmatchcase(group[1] or "", fault.group):
+                since = self._first_refused.setdefault(fault, time.monotonic())
+                if fault.seconds is None or time.monotonic() - since < fault.seconds:
+                    return fault.name
+        return None
+
+    async def _forward(self, request: web.BaseRequest) -> web.StreamResponse:
+        response = web.StreamResponse()
+        try:
+            async with self._api.session.request(
+                request.method,
+                URL(self._api.url + request.rel_url.raw_path_qs, encoded=True),
+                headers=[header for header in request.headers.items() if header[0].lower() not in NOT_FORWARDED],
+                data=await request.content.read() or None,
+                allow_redirects=False,
+            ) as answer:
+                response.set_status(answer.status)
+                response.headers.extend([h for h in answer.headers.items() if h[0].lower() not in NOT_FORWARDED])
+                response.content_length = answer.content_length
+                await response.prepare(request)
+                async for chunk in answer.content.iter_any():
+                    await response.write(chunk)
+        except (aiohttp.ClientError, ConnectionError) as error:
+            if not response.prepared:
+                return refusal(503, "ServiceUnavailable", f"the sandbox's API server does not answer: {error}")
+            if request.transport:  # a cut answer must not look complete
+                request.transport.abort()
+        return response
+
+    async def _log(self, request: web.BaseRequest, pod: Pod) -> web.StreamResponse:
+        options = request.query
+        main = pod.container["name"]
+        container = options.get("container") or main
+        if container not in [entry["name"] for entry in (*pod.spec["containers"], *pod.spec.get("initContainers", []))]:
+            return refusal(400, "BadRequest", f"container {container} is not valid for pod {pod.name}")
+        if not pod.started_at:
+            message = f'container "{container}" in pod "{pod.name}" is waiting to start: {pod.waiting_for}'
+            return refusal(400, "BadRequest", message)
+        for option in ("tailLines", "limitBytes"):
+            if not options.get(option, "0").isdecimal():
+                return refusal(400, "BadRequest", f"{option} must be a whole number")
+
+        def read() -> bytes:
+            return pod.read_log() if container == main else b""
+
+        sent = 0
+        if "tailLines" in options:
+            lines = read().splitlines(keepends=True)
+            sent = sum(map(len, lines[: max(len(lines) - int(options["tailLines"]), 0)]))
+        end = sent + int(options["limitBytes"]) if "limitBytes" in options else None
+        follow = options.get("follow", "").lower() in ("true", "1")
+        response = web.StreamResponse(headers={"Content-Type": "text/plain"})
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while True:
+                last = not follow or pod.finished
+                chunk = read()[sent:end]
+                await response.write(chunk)
+                sent += len(chunk)
+                if last or sent == end:
+                    break
+                await asyncio.sleep(0.2)
+        return response

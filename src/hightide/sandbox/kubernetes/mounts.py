@@ -1,0 +1,162 @@
+"""A pod's volumes, mounted only when GKE would mount them."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from hightide.sandbox.kubernetes.api import Api, Json
+from hightide.sandbox.kubernetes.cloud import DISK, FILESTORE, FUSE, LUSTRE, Cloud, Mount, MountError
+from hightide.sandbox.kubernetes.faults import VolumeFaultKind
+from hightide.sandbox.kubernetes.fleet import Fleet
+from hightide.sandbox.kubernetes.pods import Pod
+from hightide.sandbox.kubernetes.pools import Node
+
+
+@dataclass(frozen=True)
+class Driver:
+    addon: str
+    handle: str  # its form; capitals stand for one segment each
+    attributes: tuple[str, ...] = ()
+
+
+DRIVERS = {
+    FUSE: Driver("gcsFuseCsiDriverConfig", "BUCKET"),
+    FILESTORE: Driver("gcpFilestoreCsiDriverConfig", "modeInstance/LOCATION/INSTANCE/SHARE", ("ip", "volume")),
+    LUSTRE: Driver("lustreCsiDriverConfig", "PROJECT/ZONE/INSTANCE", ("ip", "filesystem")),
+    DISK: Driver("gcePersistentDiskCsiDriverConfig", "projects/PROJECT/zones/ZONE/disks/NAME"),
+}
+
+
+def driver_enabled(cluster: Json, driver: str) -> bool:
+    default = {"enabled": driver == DISK}
+    return driver in DRIVERS and bool(
+        cluster.get("addonsConfig", {}).get(DRIVERS[driver].addon, default).get("enabled")
+    )
+
+
+class VolumeError(Exception):
+    """Why a pod cannot start, as its event says it."""
+
+    def __init__(self, volume: str, cause: object, attaching: bool = False) -> None:
+        step = "AttachVolume.Attach" if attaching else "MountVolume.SetUp"
+        super().__init__(f'{step} failed for volume "{volume}" : {cause}')
+        self.reason = "FailedAttachVolume" if attaching else "FailedMount"
+
+
+@dataclass(frozen=True)
+class Mounted:
+    folder: Path
+    read_only: bool = False
+    faults: frozenset[VolumeFaultKind] = frozenset()
+
+
+class Mounter:
+    def __init__(self, api: Api, cloud: Cloud, fleet: Fleet) -> None:
+        self._api, self._cloud, self._fleet = api, cloud, fleet
+        self._writers: dict[tuple[str, str], str] = {}  # (pod UID, disk handle) → node
+
+    async def mount(self, pod: Pod, node: Node) -> dict[str, Mounted]:
+        """Every volume by name. Those without a CSI driver, host paths among them, are empty folders."""
+        return {volume["name"]: await self._mount(pod, node, volume) for volume in pod.spec.get("volumes", [])}
+
+    def release(self, pod: Pod) -> None:
+        self._writers = {key: node for key, node in self._writers.items() if key[0] != pod.uid}
+
+    async def _mount(self, pod: Pod, node: Node, volume: Json) -> Mounted:
+        names, source = await self._source(pod, volume)
+        private = pod.folder / "volumes" / volume["name"]
+        if source is None:
+            return Mounted(private)
+        name = names[-1]
+        account = await self._api.get(
+            f"/api/v1/namespaces/{pod.namespace}/serviceaccounts/{pod.spec['serviceAccountName']}"
+        )
+        handle = source.get("volumeHandle", "")
+        mount = Mount(
+            driver=source["driver"],
+            # A FUSE handle may end in a suffix that only makes it unique.
+            handle=handle.partition(":")[0] if source["driver"] == FUSE else handle,
+            attributes=source.get("volumeAttributes", {}),
+            namespace=pod.namespace,
+            service_account=pod.spec["serviceAccountName"],
+            google_account=account.get("metadata", {}).get("annotations", {}).get("iam.gke.io/gcp-service-account"),
+            pool=node.pool.name,
+            zone=node.zone,
+            read_only=source.get("readOnly", False),
+        )
+        faults = frozenset(
+            fault.fault
+            for fault in self._fleet.faults.volumes
+            if any(fnmatchcase(alias, fault.volume) for alias in (*names, mount.handle))
+        )
+        try:
+            self._check(pod, mount)
+            if "mount-fails" in faults:
+                raise MountError("rpc error: code = Internal desc = mount failed: exit status 32")
+            found = self._cloud.resolve(mount)
+            if mount.driver == DISK:
+                self._attach(pod, node, mount, found.disk_type or "")
+        except MountError as error:
+            raise VolumeError(name, error, attaching=mount.driver == DISK) from error
+        return Mounted(
+            private if "unshared" in faults else found.folder, mount.read_only or "read-only" in faults, faults
+        )
+
+    async def _source(self, pod: Pod, volume: Json) -> tuple[list[str], Json | None]:
+        """The names that a volume goes by, and its CSI source."""
+        name = volume["name"]
+        if inline := volume.get("csi"):
+            return [name], inline | {"volumeHandle": inline.get("volumeAttributes", {}).get("bucketName", "")}
+        reference = (
+            {"claimName": f"{pod.name}-{name}"} if "ephemeral" in volume else volume.get("persistentVolumeClaim")
+        )
+        if not reference:
+            return [name], None
+        claim = await self._api.get(
+            f"/api/v1/namespaces/{pod.namespace}/persistentvolumeclaims/{reference['claimName']}"
+        )
+        if claim.get("status", {}).get("phase") != "Bound":
+            raise VolumeError(name, f'persistentvolumeclaim "{reference["claimName"]}" is not bound')
+        bound = claim["spec"]["volumeName"]
+        spec = (await self._api.get(f"/api/v1/persistentvolumes/{bound}")).get("spec", {})
+        if "csi" not in spec:
+            raise VolumeError(bound, "the sandbox mounts only CSI volumes")
+        read_only = bool(
+            reference.get("readOnly") or spec["csi"].get("readOnly") or "ro" in spec.get("mountOptions", [])
+        )
+        return [name, reference["claimName"], bound], spec["csi"] | {"readOnly": read_only}
+
+    def _check(self, pod: Pod, mount: Mount) -> None:
+        if not driver_enabled(self._fleet.cluster, mount.driver):
+            raise MountError(f"driver name {mount.driver} not found in the list of registered CSI drivers")
+        driver = DRIVERS[mount.driver]
+        if not re.fullmatch(re.sub(r"\b[A-Z]+\b", "[^/]+", driver.handle), mount.handle):
+            raise MountError(
+                f'rpc error: code = InvalidArgument desc = volume id "{mount.handle}" is not {driver.handle}'
+            )
+        for attribute in driver.attributes:
+            if not mount.attributes.get(attribute):
+                raise MountError(f'rpc error: code = InvalidArgument desc = volume attribute "{attribute}" is not set')
+        if mount.driver == FUSE:
+            precondition = "rpc error: code = FailedPrecondition desc ="
+            if pod.annotations.get("gke-gcsfuse/volumes") != "true":
+                raise MountError(
+                    f"{precondition} failed to find the sidecar container in Pod spec; "
+                    'the pod needs the annotation gke-gcsfuse/volumes: "true"'
+                )
+            if not self._fleet.cluster.get("workloadIdentityConfig", {}).get("workloadPool"):
+                raise MountError(f"{precondition} Workload Identity Federation is not enabled on the cluster")
+
+    def _attach(self, pod: Pod, node: Node, mount: Mount, disk_type: str) -> None:
+        machine, zone = node.pool.machine, mount.handle.split("/")[3]
+        if zone != node.zone:
+            raise MountError(f"the disk is in {zone} and the node is in {node.zone}")
+        if not machine.hyperdisk if disk_type.startswith("hyperdisk") else machine.hyperdisk_only:
+            raise MountError(
+                f"googleapi: Error 400: {disk_type} disk type cannot be used by {machine.name} machine type."
+            )
+        if not mount.read_only:
+            if any(handle == mount.handle and other != node.name for (_, handle), other in self._writers.items()):
+                raise MountError("Multi-Attach error: the volume is already exclusively attached to one node")
+            self._writers[pod.uid, mount.handle] = node.name
