@@ -97,8 +97,7 @@ class Cluster:
         control_plane = ControlPlane(self._folder, self._authority, self._stack)
         api = control_plane.api
         await control_plane.start()
-        if self._faults.crds:
-            await load_crds(api, self._faults.crds)
+        real_crds = await load_crds(api, self._faults.crds) if self._faults.crds else set()
         await preinstall(api, cluster)
 
         fleet = Fleet(api, cluster, self._faults)
@@ -110,7 +109,7 @@ class Cluster:
         ):
             self._stack.push_async_callback(_cancel, asyncio.create_task(work))
 
-        gateway = Gateway(api, self._cloud, kubelet, self._faults)
+        gateway = Gateway(api, self._cloud, kubelet, self._faults, real_crds)
         self._parts = api, fleet, gateway
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self._authority.issue(self._folder / "gateway.pem", "gateway"))

@@ -16,6 +16,7 @@ from hightide.sandbox.kubernetes.cloud import Cloud
 from hightide.sandbox.kubernetes.faults import Faults, WebhookFault
 from hightide.sandbox.kubernetes.kubelet import Kubelet
 from hightide.sandbox.kubernetes.pods import Pod
+from hightide.sandbox.kubernetes.preinstalled import CRDS
 
 LOG_PATH = re.compile(r"/api/v1/namespaces/([^/]+)/pods/([^/]+)/log")
 GROUP_PATH = re.compile(r"/(?:api|apis/([^/]+))/")
@@ -27,11 +28,16 @@ def refusal(code: int, reason: str, message: str) -> web.Response:
     return web.json_response({**status, "message": message, "reason": reason, "code": code}, status=code)
 
 
+def _applies(request: web.BaseRequest) -> bool:
+    return request.content_type.startswith("application/apply-patch")
+
+
 class Gateway:
     """Tokens are checked here because the API server would remember an expired one for ten seconds."""
 
-    def __init__(self, api: Api, cloud: Cloud, kubelet: Kubelet, faults: Faults) -> None:
+    def __init__(self, api: Api, cloud: Cloud, kubelet: Kubelet, faults: Faults, real_crds: set[str]) -> None:
         self._api, self._cloud, self._kubelet, self._faults = api, cloud, kubelet, faults
+        self._real_crds = {f"{CRDS}/{name}" for name in real_crds}
         self._first_refused: dict[WebhookFault, float] = {}
         self.server = web.Server(self._handle, handler_cancellation=True, access_log=None)
 
@@ -61,10 +67,14 @@ class Gateway:
         wanted = LOG_PATH.fullmatch(request.path) if request.method == "GET" else None
         if wanted and (pod := self._kubelet.find(wanted[1], wanted[2])):
             return await self._log(request, pod)
-        return await self._forward(request)
+        body = await request.content.read() or None
+        if _applies(request) and request.path in self._real_crds:
+            # Helm 4 applies a chart's CRDs over those that exist, which would put stand-ins in place of real ones.
+            return web.json_response(await self._api.get(request.path))
+        return await self._forward(request, body)
 
     def _failing_webhook(self, request: web.BaseRequest) -> str | None:
-        creates = request.method == "POST" or request.content_type.startswith("application/apply-patch")
+        creates = request.method == "POST" or _applies(request)
         if not (creates and (group := GROUP_PATH.match(request.path))):
             return None
         for fault in self._faults.webhooks:
@@ -74,14 +84,14 @@ class Gateway:
                     return fault.name
         return None
 
-    async def _forward(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _forward(self, request: web.BaseRequest, body: bytes | None) -> web.StreamResponse:
         response = web.StreamResponse()
         try:
             async with self._api.session.request(
                 request.method,
                 URL(self._api.url + request.rel_url.raw_path_qs, encoded=True),
                 headers=[header for header in request.headers.items() if header[0].lower() not in NOT_FORWARDED],
-                data=await request.content.read() or None,
+                data=body,
                 allow_redirects=False,
             ) as answer:
                 response.set_status(answer.status)
