@@ -1,0 +1,25 @@
+"""Every service that the sandbox serves. To add one, write its module and name it here."""
+
+from hightide.sandbox.google import (
+    compute,
+    container,
+    filestore,
+    iam,
+    lustre,
+    resourcemanager,
+    servicenetworking,
+    serviceusage,
+    storage,
+)
+
+SERVICES = (
+    container.api,
+    compute.api,
+    storage.api,
+    iam.api,
+    resourcemanager.api,
+    serviceusage.api,
+    servicenetworking.api,
+    filestore.api,
+    lustre.api,
+)

@@ -1,0 +1,95 @@
+"""Provides what a configuration takes for granted: its project, its reservations and what it only attaches to."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from hightide.sandbox.client import SandboxError
+from hightide.sandbox.google import capacity, disks, filesystems, iam, networks, policies, storage
+from hightide.sandbox.google.cloud import Cloud, Resource
+from hightide.sandbox.google.collection import Collection
+from hightide.sandbox.google.values import Json, region_of
+from hightide.sandbox.scenario import Reservation
+
+
+class Existing(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    kind: Literal[
+        "network", "subnetwork", "resource_policy", "service_account", "bucket", "disk", "filestore", "lustre"
+    ]
+    name: str
+    project: str | None = None
+    region: str | None = None
+    zone: str | None = None
+    network: str = "default"
+    cidr: str | None = None
+    secondary_ranges: dict[str, str] = {}
+    body: Json = {}  # Further fields of the REST resource.
+
+    @property
+    def location(self) -> str:
+        if location := self.zone or self.region:
+            return location
+        raise SandboxError(f"The existing {self.kind} {self.name} needs a zone or a region.")
+
+
+class Supply(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    project: str
+    reservations: list[Reservation] = []
+    existing: list[Existing] = []
+
+
+def provide(cloud: Cloud, supply: Supply) -> None:
+    if not cloud.scenario.supply:
+        return
+    cloud.project(supply.project)
+    for reservation in supply.reservations:
+        if not reservation.is_whole:
+            raise SandboxError(f"The reservation {reservation.name} needs a zone, a machine_type and hosts.")
+        capacity.supply(cloud, cloud.project(reservation.project or supply.project), reservation)
+    for thing in sorted(supply.existing, key=lambda thing: thing.kind != "network"):
+        if resource := _create(cloud, cloud.project(thing.project or supply.project), thing):
+            resource.listed = False
+
+
+def _create(cloud: Cloud, project: str, thing: Existing) -> Resource | None:
+    """The new resource, or None if it was there already."""
+
+    def in_compute(collection: Collection, scope: str, body: Json) -> Resource | None:
+        if cloud.find(collection.kind, f"projects/{project}/{scope}/{collection.name}/{thing.name}"):
+            return None
+        return collection.add(cloud, project, scope, body | {"name": thing.name} | thing.body)
+
+    match thing.kind:
+        case "network":
+            return in_compute(networks.NETWORKS, "global", {"autoCreateSubnetworks": thing.name == "default"})
+        case "subnetwork":
+            network = f"projects/{project}/global/networks/{thing.network}"
+            ranges = [{"rangeName": name, "ipCidrRange": block} for name, block in thing.secondary_ranges.items()]
+            primary = thing.cidr or networks.free_range(cloud, network, 20, thing.secondary_ranges.values())
+            body = {"network": network, "ipCidrRange": primary, "secondaryIpRanges": ranges}
+            scope = f"regions/{region_of(thing.location)}"
+            return in_compute(networks.SUBNETWORKS, scope, body | {"privateIpGoogleAccess": True})
+        case "resource_policy":
+            return in_compute(disks.POLICIES, f"regions/{region_of(thing.location)}", {})
+        case "disk":
+            return in_compute(disks.DISKS, f"zones/{thing.location}", {"type": "hyperdisk-balanced", "sizeGb": "100"})
+        case "service_account":
+            email = thing.name if "@" in thing.name else f"{thing.name}@{project}.iam.gserviceaccount.com"
+            name, _, domain = email.partition("@")
+            if not domain.endswith(".iam.gserviceaccount.com") or cloud.find(thing.kind, policies.account_path(email)):
+                return None
+            return iam.add_account(cloud, domain.partition(".")[0], name, thing.body)
+        case "bucket":
+            if cloud.find("bucket", f"b/{thing.name}") or thing.name in cloud.scenario.foreign_buckets:
+                return None
+            uniform = {"iamConfiguration": {"uniformBucketLevelAccess": {"enabled": True}}}
+            body = {"name": thing.name, "location": region_of(thing.zone or thing.region or "US")}
+            return storage.add_bucket(cloud, project, body | uniform | thing.body)
+        case "filestore" | "lustre":
+            path = f"projects/{project}/locations/{thing.location}/instances/{thing.name}"
+            network = f"projects/{project}/global/networks/{thing.network}"
+            return filesystems.add_existing(cloud, thing.kind, path, network, thing.body)
