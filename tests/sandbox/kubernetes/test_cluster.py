@@ -1,6 +1,8 @@
 import asyncio
+import json
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -22,6 +24,12 @@ def processes_in(folder):
     return [child for child in psutil.process_iter(["cwd"]) if child.info["cwd"] == str(folder)]
 
 
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def test_a_token_stops_working_the_moment_it_expires(rig):
     def status(header):
         return rig.call("GET", "/api/v1/nodes", headers={"Authorization": header}).status_code
@@ -37,6 +45,16 @@ def test_the_control_plane_has_one_loopback_port_and_a_private_folder(rig):
     sockets = [connection for child in processes_in(folder) for connection in child.net_connections()]
     assert [connection.laddr.ip for connection in sockets if connection.status == "LISTEN"] == ["127.0.0.1"]
     assert folder.stat().st_mode & 0o077 == 0
+
+
+def test_a_watch_starts_from_the_present_and_streams(rig):
+    rig.create(f"{CORE}/secrets", {"metadata": {"name": "before"}})
+    rig.create(f"{CORE}/configmaps", {"metadata": {"name": "newer-than-any-secret"}})
+    with rig.call("GET", f"{CORE}/secrets?watch=true", stream=True) as watch:
+        events = map(json.loads, watch.iter_lines())
+        assert next(events)["object"]["metadata"]["name"] == "before"
+        rig.create(f"{CORE}/secrets", {"metadata": {"name": "after"}})
+        assert next(events)["object"]["metadata"]["name"] == "after"
 
 
 def test_an_unreachable_api_drops_connections(rig):
@@ -130,6 +148,26 @@ def test_a_failed_start_says_why_and_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(ClusterError, match=r"kube-apiserver exited with status 3\. Its log ends:\nout of disk"):
         asyncio.run(cluster.start(CLUSTER))
     assert not (tmp_path / "cluster").exists()
+
+
+@pytest.mark.parametrize(("how", "error"), [("stop", ClusterError), ("cancel", asyncio.CancelledError)])
+def test_a_start_can_be_interrupted(tmp_path, how, error):
+    async def interrupt():
+        cluster = Cluster(tmp_path / "cluster", Authority(), Google(tmp_path), Faults())
+        start = asyncio.create_task(cluster.start(CLUSTER))
+        await asyncio.to_thread(eventually, (tmp_path / "cluster" / "kube-apiserver.log").exists)
+        children = processes_in(tmp_path / "cluster")
+        if how == "stop":
+            await cluster.stop()
+        else:
+            start.cancel()
+        with pytest.raises(error):
+            await start
+        return children
+
+    children = asyncio.run(interrupt())
+    assert children
+    eventually(lambda: not any(map(alive, children)))
 
 
 def test_children_die_with_a_killed_sandbox(tmp_path):

@@ -71,6 +71,12 @@ def test_hosts_without_a_subdomain_count_alone(rig):
     assert {(result["devices"], result["hosts"]) for result in rig.results("apart", 4)} == {(8, 1)}
 
 
+def test_a_pod_that_asks_for_no_chips_sees_none(rig):
+    rig.pool(pool("modest", "ct6e-standard-4t"), 1)
+    rig.job("modest", pod_spec("modest", tolerations=[{"operator": "Exists"}]), "device-count")
+    assert rig.results("modest", 1)[0]["devices"] == 1
+
+
 def test_nobody_answers_while_a_host_hangs(rig):
     rig.faults(hosts=[{"pool": "hung", "fault": "hang"}])
     count(rig, "hung")

@@ -87,7 +87,7 @@ class Api:
                     raise ClusterError(f"{method} {path}: {response.status} {await response.text()}")
                 answer: Json = await response.json()
                 return answer
-        except aiohttp.ClientError as error:
+        except (aiohttp.ClientError, RuntimeError) as error:  # the latter once the session is closed
             raise ClusterError(f"{method} {path}: {error}") from error
 
 

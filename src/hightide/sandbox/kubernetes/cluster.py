@@ -50,7 +50,11 @@ class Cluster:
         try:
             await self._starting
         except BaseException:
+            caller = asyncio.current_task()
+            overtaken = self._stopping and caller and not caller.cancelling()
             await self.stop()
+            if overtaken:
+                raise ClusterError("The cluster was stopped while it started.") from None
             raise
 
     async def update(self, cluster: Json) -> None:

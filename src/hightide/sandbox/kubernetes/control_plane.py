@@ -107,6 +107,8 @@ class ControlPlane:
             "--enable-aggregator-routing",
             "--egress-selector-config-file=egress.json",
             "--enable-priority-and-fairness=false",
+            # With etcd 3.4 this feature fails every watch that names no resource version.
+            "--feature-gates=WatchList=false",
             "--profiling=false",
         )
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hightide.sandbox.kubernetes.api import Api
 from hightide.sandbox.kubernetes.fleet import Fleet
 from hightide.sandbox.kubernetes.pods import Pod
-from hightide.sandbox.kubernetes.pools import GPU, Node
+from hightide.sandbox.kubernetes.pools import GPU, TPU, Node
 from hightide.sandbox.kubernetes.processes import reserve_port
 from hightide.sandbox.kubernetes.runtime import run_python
 
@@ -23,8 +23,8 @@ class Host:
     wrong_sum: bool
 
     @classmethod
-    def of(cls, node: Node) -> "Host":
-        tpu, alone = node.pool.machine.tpu, "cpu-fallback" in node.faults
+    def of(cls, pod: Pod, node: Node) -> "Host":
+        tpu, alone = node.pool.machine.tpu, "cpu-fallback" in node.faults or not pod.asks_for(TPU)
         devices = (tpu.chips - ("missing-chip" in node.faults)) * tpu.devices_per_chip if tpu and not alone else 1
         return cls(node.pool.name, devices, alone, "wrong-sum" in node.faults)
 
@@ -50,12 +50,12 @@ class DeviceCounter:
         """Write the pod's log and return its exit code."""
         if pod.asks_for(GPU):
             return await self._count_gpus(pod, node)
-        host = Host.of(node)
+        host = Host.of(pod, node)
         if "crash" in node.faults or not host.devices:
             cause = "the chips did not answer" if host.devices else "no TPU chip found"
             pod.say(f"RuntimeError: Unable to initialize backend 'tpu': INTERNAL: {cause} on {node.name} (simulated)")
             return 1
-        together = node.pool.slice_hosts > 1 and _gets_worker_ids(pod)
+        together = node.pool.slice_hosts > 1 and pod.asks_for(TPU) > 0 and _gets_worker_ids(pod)
         if together:
             await self._resolvable(pod)
         key, index = (pod.job["metadata"]["uid"], pod.index) if together else (pod.uid, 0)

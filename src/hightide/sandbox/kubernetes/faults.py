@@ -14,25 +14,29 @@ class _Fault(BaseModel):
 
 class HostFault(_Fault):
     pool: str = "*"
-    host: int | Literal["*"] = Field(0, description="The node's position in its pool, from 0.")
+    host: int | Literal["*"] = Field(default=0, description="The node's position in its pool, from 0.")
     fault: HostFaultKind
-    times: int | None = Field(None, ge=1, description="How many incarnations of the pool have it; all if unset.")
+    times: int | None = Field(
+        default=None, ge=1, description="How many incarnations of the pool have it; all if unset."
+    )
 
 
 class VolumeFault(_Fault):
-    volume: str = Field("*", description="The name of the pod's volume, its claim, its PersistentVolume or its handle.")
+    volume: str = Field(default="*", description="The pod's volume, its claim, its PersistentVolume or its handle.")
     fault: VolumeFaultKind
 
 
 class JobFault(_Fault):
     job: str = "*"
-    exit_code: int = Field(1, ge=1, le=255)
+    exit_code: int = Field(default=1, ge=1, le=255)
 
 
 class WebhookFault(_Fault):
     name: str
     group: str = Field(description='The API group whose creates fail; "" is the core group.')
-    seconds: float | None = Field(None, ge=0, description="Counted from the first refused call; for ever if unset.")
+    seconds: float | None = Field(
+        default=None, ge=0, description="Counted from the first refused call; for ever if unset."
+    )
 
 
 class Faults(BaseModel):
@@ -42,10 +46,10 @@ class Faults(BaseModel):
 
     hosts: list[HostFault] = []
     volumes: list[VolumeFault] = []
-    images: list[str] = Field([], description="Images that cannot be pulled.")
+    images: list[str] = Field(default=[], description="Images that cannot be pulled.")
     jobs: list[JobFault] = []
     webhooks: list[WebhookFault] = []
     api_unreachable: bool = False
-    real_pods: int = Field(8, ge=0, description="How many pods of a cluster may run JAX at once.")
-    check_seconds: float = Field(0, ge=0, description="How long a simulated device count takes.")
-    crds: DirectoryPath | None = Field(None, description="Real CRDs, loaded when a cluster starts.")
+    real_pods: int = Field(default=8, ge=0, description="How many pods of a cluster may run JAX at once.")
+    check_seconds: float = Field(default=0, ge=0, description="How long a simulated device count takes.")
+    crds: DirectoryPath | None = Field(default=None, description="Real CRDs, loaded when a cluster starts.")
