@@ -106,6 +106,10 @@ class Config(Model):
         return self.cluster.name or self.name
 
     @property
+    def cluster_path(self) -> str:
+        return f"projects/{self.project}/locations/{self.location}/clusters/{self.cluster_name}"
+
+    @property
     def network_name(self) -> str:
         return self.network.name or f"{self.name}-net"
 

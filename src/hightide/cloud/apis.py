@@ -1,0 +1,22 @@
+"""Google's generated clients, by name, since importing them takes seconds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Api:
+    service: str
+    module: str
+    client: str
+
+
+def compute(collection: str) -> Api:
+    return Api("compute", "google.cloud.compute_v1", f"{collection}Client")
+
+
+GKE = Api("container", "google.cloud.container_v1", "ClusterManagerClient")
+PROJECTS = Api("cloudresourcemanager", "google.cloud.resourcemanager_v3", "ProjectsClient")
+SERVICE_USAGE = Api("serviceusage", "google.cloud.service_usage_v1", "ServiceUsageClient")
+FILESTORE = Api("file", "google.cloud.filestore_v1", "CloudFilestoreManagerClient")
+LUSTRE = Api("lustre", "google.cloud.lustre_v1", "LustreClient")
+BATCH = Api("batch", "google.cloud.batch_v1", "BatchServiceClient")

@@ -1,0 +1,79 @@
+"""Everything that one run needs to reach one cluster and its project."""
+
+import asyncio
+import contextvars
+import functools
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+from hightide.cloud.apis import GKE, PROJECTS
+from hightide.cloud.connection import Connection
+from hightide.cloud.errors import CloudError
+from hightide.cloud.google import THREADS, Google
+from hightide.cloud.helm import Helm
+from hightide.cloud.kubernetes import Kubernetes
+from hightide.cloud.sharing import SharedRead
+from hightide.cloud.storage import Storage
+from hightide.spec.config import Config
+from hightide.spec.values import Json
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# asyncio's own pool has a handful of threads on a small worker.
+_threads = ThreadPoolExecutor(THREADS, "cloud")
+
+
+async def in_thread(call: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+    bound = functools.partial(contextvars.copy_context().run, functools.partial(call, *arguments, **keywords))
+    return await asyncio.get_running_loop().run_in_executor(_threads, bound)
+
+
+class Cloud:
+    def __init__(self, connection: Connection, config: Config) -> None:
+        self.connection = connection
+        self.project = config.project
+        self.mark = config.mark
+        self.cluster_path = config.cluster_path
+        self.google = Google(connection)
+        self.storage = Storage(self.google, config.project)
+        self.policy_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        """Writes to one IAM policy would only spoil each other's etag."""
+        self._operations: dict[str, SharedRead[dict[str, Json]]] = {}
+
+    @functools.cached_property
+    def kubernetes(self) -> Kubernetes:
+        return Kubernetes(self.google, self._dns_endpoint)
+
+    @functools.cached_property
+    def helm(self) -> Helm:
+        return Helm(self.google, self.kubernetes)
+
+    @functools.cached_property
+    def project_number(self) -> str:
+        project = self.google.read(PROJECTS, "get_project", name=f"projects/{self.project}")
+        return str(project["name"].removeprefix("projects/"))
+
+    def forget_cluster(self) -> None:
+        """A re-created cluster has another endpoint."""
+        for client in "kubernetes", "helm":
+            vars(self).pop(client, None)
+
+    def gke_operations(self, location: str) -> dict[str, Json]:
+        """One list serves every pool that is waiting."""
+
+        def read() -> dict[str, Json]:
+            parent = f"projects/{self.project}/locations/{location}"
+            return {one["name"]: one for one in self.google.items(GKE, "list_operations", "operations", parent=parent)}
+
+        return self._operations.setdefault(location, SharedRead(read, self.connection.scaled(0.5, 0.05)))()
+
+    def _dns_endpoint(self) -> str:
+        cluster = self.google.read(GKE, "get_cluster", name=self.cluster_path)
+        endpoint = cluster.get("controlPlaneEndpointsConfig", {}).get("dnsEndpointConfig", {}).get("endpoint")
+        if not endpoint:
+            raise CloudError(f"the cluster has no DNS endpoint yet; it is {cluster.get('status')}")
+        return str(endpoint)

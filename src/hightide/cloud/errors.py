@@ -1,0 +1,111 @@
+"""What can go wrong, sorted by what to do about it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class HightideError(Exception):
+    """A failure that its message explains, so users see no traceback."""
+
+    exit_status = 1
+
+
+class Locked(HightideError):
+    exit_status = 4
+
+
+class LockLost(HightideError):
+    """Another run has taken over, so this one must not write again."""
+
+
+class Refused(HightideError):
+    """Going on would take a permission that the user has not given."""
+
+
+class CloudError(HightideError):
+    """Trying again would give the same answer."""
+
+
+class NotFound(CloudError):
+    pass
+
+
+class Denied(CloudError):
+    pass
+
+
+class Invalid(CloudError):
+    pass
+
+
+class NoCapacity(CloudError):
+    pass
+
+
+class Broken(CloudError):
+    """The resource exists and does not work."""
+
+
+class Transient(CloudError):
+    """The call may or may not have landed; look again, then retry."""
+
+
+class Busy(CloudError):
+    """Another operation is in the way. Waiting for it costs no retry."""
+
+
+class Blocked(CloudError):
+    """Something is in the way that usually clears within minutes, and sometimes never."""
+
+
+class Conflict(Blocked):
+    """What was read is out of date."""
+
+
+_BY_TEXT: list[tuple[str, type[CloudError]]] = [
+    ("reservation does not have enough|GCE_STOCKOUT|lack of capacity|RESOURCE_POOL_EXHAUSTED", NoCapacity),
+    ("incompatible operation|ALREADY_HAS_OPERATION|too many operations|CONCURRENT_OPERATIONS|resourceNotReady", Busy),
+    ("RESOURCE_NOT_READY|is currently being (created|deleted|updated)|peering operation in progress", Busy),
+    ("rateLimitExceeded|RATE_LIMIT_EXCEEDED", Transient),
+    ("resourceInUse|RESOURCE_IN_USE|still using this connection", Blocked),
+    (r"(service ?account|identity pool).* does not exist", Blocked),
+    ("Insufficient .*quota|quotaExceeded|QUOTA_EXCEEDED", Denied),
+]
+_BY_STATUS: dict[int, type[CloudError]] = {400: Invalid, 403: Denied, 404: NotFound, 409: Conflict, 412: Conflict}
+_HTTP_OF_GRPC = {3: 400, 5: 404, 6: 409, 7: 403, 10: 409, 14: 503}
+
+
+def classify(status: int, message: str, reasons: str = "") -> CloudError:
+    """Google's HTTP status says little: a 403 can be a rate limit, and a 429 a full reservation."""
+    for pattern, kind in _BY_TEXT:
+        if re.search(pattern, f"{message} {reasons}", re.IGNORECASE):
+            return kind(message)
+    if status in (401, 408, 429) or status >= 500:
+        return Transient(message)
+    return _BY_STATUS.get(status, CloudError)(message)
+
+
+def of_operation(error: dict[str, Any]) -> CloudError:
+    """The `google.rpc.Status` of a failed operation, whose code is gRPC's."""
+    return classify(_HTTP_OF_GRPC.get(error.get("code", 0), 0), error.get("message", "the operation failed"))
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    """Turns what Google's libraries raise into the errors above."""
+    import requests
+    from google.api_core.exceptions import GoogleAPICallError
+    from google.auth.exceptions import RefreshError, TransportError
+
+    try:
+        yield
+    except GoogleAPICallError as error:
+        message = re.sub(r"^[A-Z]+ https?://\S+: ", "", str(error.message))
+        raise classify(error.code or 500, message, getattr(error.response, "text", "") or str(error.errors)) from None
+    except (requests.RequestException, TransportError, ConnectionError) as error:
+        raise Transient(f"Google could not be reached: {error}") from None
+    except RefreshError as error:
+        kind = Transient if error.retryable else HightideError
+        raise kind(f"Google refused the credentials ({error.args[0]}); renew them") from None

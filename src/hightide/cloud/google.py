@@ -1,0 +1,149 @@
+"""Calls to Google's own clients, with REST JSON going in and coming out.
+
+Google's libraries are imported where they are used, so that `render` and `--help` start without them.
+"""
+
+import functools
+import importlib
+import inspect
+import threading
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tenacity
+
+from hightide.cloud.apis import Api
+from hightide.cloud.connection import Connection
+from hightide.cloud.errors import Busy, Invalid, NotFound, Transient, translated
+from hightide.cloud.sharing import RateLimit
+from hightide.spec.values import Json
+
+T = TypeVar("T")
+
+THREADS = 32
+TIMEOUT_SECONDS = 45
+READ_ATTEMPTS = 10
+# GKE allows a project 600; the rest is left for others.
+GKE_WRITES_PER_MINUTE = 540
+
+
+def or_none(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except NotFound:
+        return None
+
+
+class Google:
+    """Reads are retried here. Writes never are: whoever writes must look again first."""
+
+    def __init__(self, connection: Connection) -> None:
+        import requests
+        from google.auth.transport.requests import AuthorizedSession, Request
+
+        self.connection = connection
+        self.before_write: Callable[[], None] = lambda: None
+        self._token_request = Request(requests.Session())
+        self.session = AuthorizedSession(connection.credentials, auth_request=self._token_request)
+        for session in self.session, self._token_request.session:
+            session.trust_env = not connection.simulated
+        for scheme in "http://", "https://":
+            self.session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=THREADS + 8))
+        self._clients: dict[Api, Any] = {}
+        self._token_lock = threading.Lock()
+        self._gke_writes = RateLimit(GKE_WRITES_PER_MINUTE, connection.scaled(60))
+
+    def token(self, renew: bool = False) -> str:
+        credentials = self.connection.credentials
+        with self._token_lock:
+            if renew or not credentials.valid:
+                self.retried(lambda: credentials.refresh(self._token_request))
+            return str(credentials.token)
+
+    def retried(self, call: Callable[[], T]) -> T:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type((Transient, Busy)),
+            wait=tenacity.wait_random_exponential(self.connection.scaled(0.25, 0.002), self.connection.scaled(4)),
+            stop=tenacity.stop_after_attempt(READ_ATTEMPTS),
+            reraise=True,
+        )
+        return retrying(translated()(call))
+
+    def guarded(self, write: Callable[[], T]) -> T:
+        self.before_write()
+        with translated():
+            return write()
+
+    def read(self, api: Api, method: str, /, **request: Any) -> Json:
+        return self.retried(lambda: self._call(api, method, request))
+
+    def find(self, api: Api, method: str, /, **request: Any) -> Json | None:
+        return or_none(lambda: self.read(api, method, **request))
+
+    def pages(self, api: Api, method: str, /, **request: Any) -> list[Json]:
+        pages = [self.read(api, method, **request)]
+        while token := pages[-1].get("nextPageToken"):
+            pages.append(self.read(api, method, **request, page_token=token))
+        return pages
+
+    def items(self, api: Api, method: str, field: str = "items", /, **request: Any) -> list[Json]:
+        return [item for page in self.pages(api, method, **request) for item in page.get(field, [])]
+
+    def write(self, api: Api, method: str, /, **request: Any) -> Json:
+        if api.service == "container" and not self._gke_writes.admits():
+            raise Busy("waiting for GKE's write rate limit")
+        return self.guarded(lambda: self._call(api, method, request))
+
+    def http_read(self, service: str, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        """For services that have no REST client: IAM and Service Networking."""
+        return self.retried(lambda: self._http(service, verb, path, body, query))
+
+    def http_write(self, service: str, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        return self.guarded(lambda: self._http(service, verb, path, body, query))
+
+    def _http(self, service: str, verb: str, path: str, body: Json | None, query: Json) -> Json:
+        from google.api_core.exceptions import from_http_response
+
+        url = f"{self.connection.endpoint(service)}/{path}"
+        response = self.session.request(verb, url, json=body, params=query, timeout=TIMEOUT_SECONDS)
+        if not response.ok:
+            raise from_http_response(response)
+        return dict(response.json()) if response.content else {}
+
+    def _client(self, api: Api) -> Any:
+        if api not in self._clients:
+            client = getattr(importlib.import_module(api.module), api.client)(
+                credentials=self.connection.credentials,
+                transport="rest",
+                client_options={"api_endpoint": self.connection.endpoint(api.service)},
+            )
+            # The transport's own session keeps ten connections and offers no setting for more.
+            client.transport._session = self.session
+            self._clients[api] = client
+        return self._clients[api]
+
+    def _call(self, api: Api, method: str, request: Json) -> Json:
+        from google.protobuf import json_format
+
+        client = self._client(api)
+        message = _request_type(type(client), method)()
+        try:
+            json_format.ParseDict(request, _protobuf(message))
+        except json_format.ParseError as error:
+            raise Invalid(f"not a valid {api.service} request: {str(error).splitlines()[0]}") from None
+        answer = getattr(client, method)(message, retry=None, timeout=TIMEOUT_SECONDS)
+        if hasattr(type(answer), "pages"):
+            answer = next(answer.pages)
+        elif hasattr(type(answer), "add_done_callback"):
+            answer = answer.operation
+        return {} if answer is None else json_format.MessageToDict(_protobuf(answer))
+
+
+@functools.cache
+def _request_type(client: type, method: str) -> Any:
+    return typing.get_args(inspect.signature(getattr(client, method)).parameters["request"].annotation)[0]
+
+
+def _protobuf(message: Any) -> Any:
+    return type(message).pb(message) if hasattr(type(message), "pb") else message

@@ -1,0 +1,126 @@
+"""The `helm` program, aimed at one cluster, with tokens kept out of its arguments."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from hightide.cloud.errors import Blocked, CloudError, HightideError, Transient
+from hightide.cloud.google import Google
+from hightide.cloud.kubernetes import Kubernetes
+from hightide.sandbox.programs import ProgramError, program
+from hightide.spec.values import Json
+
+TIMEOUT = "10m"
+_PASSING = ("connection refused", "connection reset", "i/o timeout", "cluster unreachable", "TLS handshake timeout")
+
+
+def is_remote(chart: Json) -> bool:
+    return bool(chart.get("repo") or urlsplit(chart["chart"]).scheme)
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+
+
+def _program() -> str:
+    try:
+        return shutil.which("helm") or str(program("helm"))
+    except ProgramError as error:
+        raise HightideError(f"helm is not on PATH, and {error}") from None
+
+
+class Helm:
+    def __init__(self, google: Google, kubernetes: Kubernetes) -> None:
+        self._google = google
+        self._kubernetes = kubernetes
+
+    def stand_in(self, release: str, chart: Json) -> Path | None:
+        """The sandbox's chart for one that would have to be downloaded."""
+        folder = self._google.connection.stand_in_charts
+        if folder is None or not is_remote(chart) or is_loopback(chart.get("repo") or chart["chart"]):
+            return None
+        return folder / release if (folder / release).is_dir() else folder / "generic"
+
+    def install(self, release: str, namespace: str, chart: Json, labels: dict[str, str]) -> None:
+        stand_in = self.stand_in(release, chart)
+        source = {"chart": str(stand_in)} if stand_in else chart
+        with self._workspace() as folder:
+            (folder / "values.json").write_text(json.dumps(chart.get("values", {})))
+            arguments = [
+                *("upgrade", "--install", "--create-namespace", "--wait", f"--timeout={TIMEOUT}"),
+                f"--values={folder / 'values.json'}",
+                "--labels=" + ",".join(f"{key}={value}" for key, value in labels.items()),
+                *(f"--{key}={source[key]}" for key in ("repo", "version") if source.get(key)),
+                *self._log_in(folder, source["chart"]),
+            ]
+            self._run(folder, [*arguments, f"--namespace={namespace}", "--", release, source["chart"]])
+
+    def run(self, namespace: str, *arguments: str) -> str:
+        with self._workspace() as folder:
+            return self._run(folder, [*arguments, f"--namespace={namespace}"])
+
+    def _log_in(self, folder: Path, chart: str) -> list[str]:
+        address = urlsplit(chart)
+        if address.scheme != "oci" or not f".{address.hostname}".endswith((".pkg.dev", ".gcr.io")):
+            return []
+        own_logins = f"--registry-config={folder / 'registries.json'}"
+        login = ["registry", "login", address.netloc, "--username=oauth2accesstoken", "--password-stdin", own_logins]
+        self._run(folder, login, self._google.token())
+        return [own_logins]
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="hightide-helm-") as name:
+            folder, authority = Path(name), self._google.connection.cluster_ca
+            trust = {"certificate-authority": str(authority)} if authority else {}
+            kubeconfig = {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [{"name": "it", "cluster": {"server": self._kubernetes.server, **trust}}],
+                "users": [{"name": "it", "user": {"tokenFile": str(folder / "token")}}],
+                "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+                "current-context": "it",
+            }
+            (folder / "kubeconfig").touch(0o600)
+            (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+            yield folder
+
+    def _renew_token(self, folder: Path) -> None:
+        # Helm reads the file again every minute, and after a 401.
+        (folder / "token.new").write_text(self._google.token())
+        (folder / "token.new").replace(folder / "token")
+
+    def _run(self, folder: Path, arguments: list[str], standard_input: str | None = None) -> str:
+        self._google.before_write()
+        self._renew_token(folder)
+        # HELM_KUBE* variables would override the kubeconfig and aim Helm at another cluster.
+        environment = {
+            key: value for key, value in os.environ.items() if not key.startswith(("HELM_KUBE", "HELM_DRIVER"))
+        }
+        environment["KUBECONFIG"] = str(folder / "kubeconfig")
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            [_program(), *arguments], stdin=pipe, stdout=pipe, stderr=pipe, env=environment, text=True, errors="replace"
+        ) as helm:
+            try:
+                while True:
+                    with suppress(subprocess.TimeoutExpired):
+                        output, errors = helm.communicate(standard_input, timeout=0.5)
+                        break
+                    standard_input = None
+                    self._google.before_write()
+                    self._renew_token(folder)
+            finally:
+                helm.terminate()
+        if helm.returncode == 0:
+            return output
+        message = f"helm {arguments[0]} failed: {errors.strip()[-1500:]}"
+        if "failed calling webhook" in errors or "another operation" in errors:
+            raise Blocked(message)
+        raise (Transient if any(text in errors for text in (*_PASSING, "Unauthorized")) else CloudError)(message)

@@ -1,0 +1,75 @@
+"""What a reservation holds now, and which of its sub-blocks are fit for use."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from hightide.cloud.apis import compute
+from hightide.cloud.google import Google
+from hightide.spec.pool import Pool
+from hightide.spec.reservations import ReservationPath
+from hightide.spec.values import Json
+
+
+@dataclass(frozen=True)
+class SubBlock:
+    key: str
+    path: str
+    healthy: bool
+    free_hosts: int
+
+
+def reservation(google: Google, path: ReservationPath, zone: str) -> Json | None:
+    return google.find(compute("Reservations"), "get", project=path.project, zone=zone, reservation=path.name)
+
+
+def future_reservation(google: Google, project: str, zone: str, name: str) -> Json | None:
+    return google.find(compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=name)
+
+
+def times_of(future: Json) -> tuple[datetime, datetime]:
+    window = future["timeWindow"]
+    start = datetime.fromisoformat(window["startTime"])
+    if "endTime" in window:
+        return start, datetime.fromisoformat(window["endTime"])
+    return start, start + timedelta(seconds=int(window["duration"]["seconds"]))
+
+
+def hosts_of(seen: Json, pool: Pool) -> tuple[int, int]:
+    """Hosts that can be used now, and how many of them are. A calendar reservation exists, empty, long before."""
+    if aggregate := seen.get("aggregateReservation"):
+        reserved, used = (
+            sum(one.get("accelerator", {}).get("acceleratorCount", 0) for one in aggregate.get(field, []))
+            for field in ("reservedResources", "inUseResources")
+        )
+        return reserved // max(pool.chips_per_node, 1), used // max(pool.chips_per_node, 1)
+    specific = seen.get("specificReservation", {})
+    return int(specific.get("assuredCount", specific.get("count", 0))), int(specific.get("inUseCount", 0))
+
+
+def free_hosts(seen: Json | None, pool: Pool) -> int:
+    if seen is None or seen.get("status") not in ("READY", "UPDATING"):
+        return 0
+    usable, used = hosts_of(seen, pool)
+    return usable - used
+
+
+def sub_blocks(google: Google, path: ReservationPath, zone: str) -> list[SubBlock]:
+    place = {"project": path.project, "zone": zone}
+    found = []
+    for block in google.items(compute("ReservationBlocks"), "list", **place, reservation=path.name):
+        parent = f"{path.name}/reservationBlocks/{block['name']}"
+        for one in google.items(compute("ReservationSubBlocks"), "list", **place, parent_name=f"reservations/{parent}"):
+            health = one.get("healthInfo", {})
+            healthy = health.get("healthStatus") != "DEGRADED"
+            # A degraded sub-block still reports its full `count`.
+            hosts = health.get("healthyHostCount", one.get("count", 0) if healthy else 0)
+            key = f"{_number(block['name'], 2)}-{_number(one['name'], 4)}"
+            free = hosts - one.get("inUseCount", 0)
+            found.append(SubBlock(key, f"{parent}/reservationSubBlocks/{one['name']}", healthy, free))
+    return found
+
+
+def _number(name: str, digits: int) -> str:
+    ending = re.search(r"\d+$", name)
+    return f"{int(ending[0]):0{digits}}" if ending else name.rsplit("-", 1)[-1]

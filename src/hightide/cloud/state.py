@@ -1,0 +1,124 @@
+"""A cluster's folder in the state bucket: the record, the lock and the windows' frozen configurations."""
+
+import json
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable
+
+from hightide.cloud.cloud import Cloud
+from hightide.cloud.errors import Conflict, HightideError, Transient
+from hightide.cloud.lock import LEASE_SECONDS, SHORTEST_LEASE_SECONDS, Lock
+from hightide.cloud.record import FORMAT, Record, now
+from hightide.spec.config import Config
+from hightide.spec.loading import as_data
+
+log = logging.getLogger("hightide")
+
+Edit = Callable[[Record], object]
+
+
+class NewerRecord(HightideError):
+    pass
+
+
+def parse_record(content: bytes) -> Record:
+    """Raises ValueError for a damaged record."""
+    data = json.loads(content)
+    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
+        raise NewerRecord(
+            f"The record has format {data['format']}, and this hightide knows up to {FORMAT}. Upgrade hightide."
+        )
+    return Record.model_validate(data)
+
+
+class State:
+    """Edits of the record are compare-and-swap, so they need no lock."""
+
+    def __init__(self, cloud: Cloud, config: Config) -> None:
+        self._cloud = cloud
+        self.bucket = config.state_bucket_name
+        self.folder = f"hightide/{config.project}/{config.name}"
+        self._name = f"{self.folder}/record.json"
+        self.record = Record()
+        """As last read or written."""
+        self._generation: int | None = None
+        self._damaged: bytes | None = None
+        self._pending: list[Edit] = []
+        self._turn = threading.RLock()
+        self._next_write = 0.0
+
+    def lock(self, purpose: str, urgent: bool = False) -> Lock:
+        lease = self._cloud.connection.scaled(LEASE_SECONDS, SHORTEST_LEASE_SECONDS)
+        return Lock(self._cloud.storage, self.bucket, self.folder, purpose, lease, urgent)
+
+    def read(self) -> Record:
+        with self._turn:
+            stored = self._cloud.storage.read(self.bucket, self._name)
+            try:
+                record, self._damaged = parse_record(stored.content) if stored else Record(), None
+            except ValueError:
+                if self._damaged is None:
+                    log.warning("gs://%s/%s is damaged; going by the cloud alone.", self.bucket, self._name)
+                record, self._damaged = Record(), stored and stored.content
+            self.record, self._generation = record, stored.generation if stored else 0
+            return record
+
+    def note(self, edit: Edit) -> None:
+        """Queues an edit for the next `save`. It may be run more than once, each time on a fresh record."""
+        self._pending.append(edit)
+
+    def save(self) -> Record:
+        """Writes all queued edits together, as an object takes only one write a second."""
+        with self._turn:
+            for _ in range(20):
+                if self._generation is None:
+                    self.read()
+                if not self._pending or self._try_to_write():
+                    return self.record
+            raise Transient("the record keeps changing under this run")
+
+    def update(self, edit: Edit) -> Record:
+        self.note(edit)
+        return self.save()
+
+    def _try_to_write(self) -> bool:
+        time.sleep(max(0.0, self._next_write - time.monotonic()))
+        edits, record, token = list(self._pending), self.record.model_copy(deep=True), uuid.uuid4().hex[:12]
+        for edit in edits:
+            edit(record)
+        if record == self.record:
+            # What this run last saw may be out of date, and the edits due after all.
+            before = self._generation
+            if self.read() != record or before != self._generation:
+                return False
+        else:
+            record.revisions = [*record.revisions[-9:], token]
+            if self._damaged:
+                self._cloud.storage.write(self.bucket, f"{self._name}.damaged-{now():%Y%m%dT%H%M%S}", self._damaged)
+            try:
+                content = record.model_dump_json()
+                self._generation = self._cloud.storage.write(self.bucket, self._name, content, self._generation)
+                self.record, self._damaged = record, None
+            except Conflict:
+                if token not in self.read().revisions:
+                    return False
+            finally:
+                self._next_write = time.monotonic() + self._cloud.connection.scaled(1, 0.002)
+        del self._pending[: len(edits)]
+        return True
+
+    def frozen_uri(self, window_id: str) -> str:
+        return f"gs://{self.bucket}/{self._frozen_name(window_id)}"
+
+    def freeze(self, window_id: str, config: Config) -> None:
+        content = json.dumps(as_data(config), separators=(",", ":"), ensure_ascii=False)
+        self._cloud.storage.write(self.bucket, self._frozen_name(window_id), content)
+
+    def frozen(self, window_id: str) -> Config | None:
+        stored = self._cloud.storage.read(self.bucket, self._frozen_name(window_id))
+        return stored and Config.model_validate_json(stored.content)
+
+    def _frozen_name(self, window_id: str) -> str:
+        return f"{self.folder}/windows/{window_id}.json"

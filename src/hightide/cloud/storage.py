@@ -1,0 +1,112 @@
+"""Cloud Storage: buckets, and the small objects that hold the lock and the record."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from hightide.cloud.google import TIMEOUT_SECONDS, Google, or_none
+from hightide.spec.values import Json
+
+_ONCE: Json = {"retry": None, "timeout": TIMEOUT_SECONDS}
+
+
+@dataclass(frozen=True)
+class StoredObject:
+    content: bytes
+    generation: int
+    updated: datetime
+
+
+class Storage:
+    def __init__(self, google: Google, project: str | None) -> None:
+        from google.cloud import storage
+
+        self._google = google
+        self._client = storage.Client(
+            project,
+            google.connection.credentials,
+            _http=google.session,
+            client_options={"api_endpoint": google.connection.endpoint("storage")},
+        )
+        self.server_time = datetime.min.replace(tzinfo=UTC)
+        """Google's clock at its latest answer, which a skewed local clock cannot disturb."""
+        google.session.hooks["response"].append(self._note_time)
+
+    def _note_time(self, response: Any, **_: Any) -> None:
+        if date := response.headers.get("Date"):
+            self.server_time = parsedate_to_datetime(date)
+
+    def bucket(self, name: str) -> Json | None:
+        found = or_none(lambda: self._google.retried(lambda: self._client.get_bucket(name, **_ONCE)))
+        return None if found is None else dict(found._properties)
+
+    def buckets(self) -> list[Json]:
+        return self._google.retried(lambda: [dict(one._properties) for one in self._client.list_buckets(**_ONCE)])
+
+    def create_bucket(self, body: Json) -> None:
+        self._google.guarded(lambda: self._client.create_bucket(self._with(body["name"], body), **_ONCE))
+
+    def patch_bucket(self, name: str, fields: Json) -> None:
+        self._google.guarded(lambda: self._with(name, fields).patch(**_ONCE))
+
+    def _with(self, name: str, fields: Json) -> Any:
+        # The client has no setter for several fields of the resource.
+        bucket = self._client.bucket(name)
+        for key, value in fields.items():
+            bucket._patch_property(key, value)
+        return bucket
+
+    def empty_bucket_partly(self, name: str) -> bool:
+        """Deletes one page of objects, with their old versions; False once none is left."""
+        listing = self._google.retried(lambda: list(self._client.list_blobs(name, 200, versions=True, **_ONCE)))
+        for blob in listing:
+            self._google.before_write()
+            self.delete(name, blob.name, generation=blob.generation)
+        return bool(listing)
+
+    def delete_folders(self, name: str) -> None:
+        """A hierarchical bucket's folders outlive their objects. The client has no calls for them."""
+        path = f"storage/v1/b/{name}/folders"
+        pages = [self._google.http_read("storage", "GET", path)]
+        while token := pages[-1].get("nextPageToken"):
+            pages.append(self._google.http_read("storage", "GET", path, pageToken=token))
+        for folder in sorted((one["name"] for page in pages for one in page.get("items", [])), reverse=True):
+            or_none(partial(self._google.http_write, "storage", "DELETE", f"{path}/{quote(folder, safe='')}"))
+
+    def delete_bucket(self, name: str) -> None:
+        self._google.guarded(lambda: self._client.bucket(name).delete(**_ONCE))
+
+    def policy(self, name: str) -> Json:
+        bucket = self._client.bucket(name)
+        return dict(
+            self._google.retried(lambda: bucket.get_iam_policy(requested_policy_version=3, **_ONCE)).to_api_repr()
+        )
+
+    def set_policy(self, name: str, policy: Json) -> None:
+        from google.api_core.iam import Policy
+
+        self._google.guarded(lambda: self._client.bucket(name).set_iam_policy(Policy.from_api_repr(policy), **_ONCE))
+
+    def read(self, bucket: str, name: str) -> StoredObject | None:
+        def read() -> StoredObject | None:
+            blob = self._client.bucket(bucket).get_blob(name, **_ONCE)
+            return blob and StoredObject(blob.download_as_bytes(**_ONCE), blob.generation, blob.updated)
+
+        return or_none(lambda: self._google.retried(read))
+
+    def write(self, bucket: str, name: str, content: str | bytes, over: int | None = None) -> int:
+        """Returns the new generation. `over` is the one to replace, 0 for none; a mismatch raises Conflict.
+
+        After a lost reply the retry conflicts with its own write, so callers put a token in what they write.
+        """
+        blob = self._client.bucket(bucket).blob(name)
+        self._google.retried(lambda: blob.upload_from_string(content, "text/plain", if_generation_match=over, **_ONCE))
+        return int(blob.generation)
+
+    def delete(self, bucket: str, name: str, **conditions: int) -> None:
+        or_none(
+            lambda: self._google.retried(lambda: self._client.bucket(bucket).delete_blob(name, **conditions, **_ONCE))
+        )

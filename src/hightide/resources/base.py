@@ -1,0 +1,125 @@
+"""What every kind of resource has in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+from hightide.cloud.cloud import Cloud
+from hightide.cloud.operations import Operation
+from hightide.resources.fields import Difference, at, differences
+from hightide.spec.config import Config
+from hightide.spec.values import Json
+
+# Stored resources carry these, so they must never change.
+OWNER_LABEL = "hightide-owner"
+PROTECT_LABEL = "hightide-protect"
+
+
+def marked_description(config: Config) -> str:
+    return f"Managed by hightide for {config.name}. {OWNER_LABEL}={config.mark}"
+
+
+def marked_labels(config: Config, protect: bool | None = None) -> dict[str, str]:
+    protection = {} if protect is None else {PROTECT_LABEL: str(protect).lower()}
+    return {**config.labels, OWNER_LABEL: config.mark, **protection}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One write. Without `apply`, the differences can be mended only by re-creating the resource."""
+
+    differences: Sequence[Difference]
+    apply: Callable[[], Operation | None] | None
+    restarts: Sequence[str] = ()
+    """The node pools on which it may stop pods; `*` for all."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: ClassVar[str]
+    stands_on: ClassVar[tuple[str, ...]] = ()
+    """Kinds that must outlast this one in a teardown."""
+    in_cluster: ClassVar[bool] = False
+    timeout_minutes: ClassVar[int] = 20
+    labels_at: ClassVar[str | None] = None
+    """Where the resource has labels. Without them the description carries the mark."""
+
+    name: str
+    body: Json = field(default_factory=dict, compare=False)
+    location: str = ""
+    needs: tuple[str, ...] = ()
+    attached: bool = False
+    """Someone else's, which must exist and is never changed or deleted."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def holds_data(self) -> bool:
+        return False
+
+    @property
+    def network(self) -> str | None:
+        """The one VPC that it lives in, if any."""
+        return None
+
+    @property
+    def identity(self) -> Json:
+        """The part of the body that removal needs, which is all that the record keeps."""
+        return {}
+
+    @property
+    def stops_pods_on(self) -> Sequence[str]:
+        """The node pools on which removing it may stop pods; `*` for all."""
+        return ()
+
+    @classmethod
+    def discover(cls, cloud: Cloud) -> list[Self]:
+        """Everything of this kind in the project that may carry the mark, with its live state as the body."""
+        return []
+
+    def observe(self, cloud: Cloud) -> Json | None:
+        raise NotImplementedError
+
+    def create(self, cloud: Cloud) -> Operation | None:
+        raise NotImplementedError
+
+    def delete(self, cloud: Cloud, seen: Json) -> Operation | None:
+        raise NotImplementedError
+
+    def is_ours(self, cloud: Cloud, seen: Json) -> bool:
+        if self.labels_at:
+            return bool(at(seen, self.labels_at, {}).get(OWNER_LABEL) == cloud.mark)
+        return f"{OWNER_LABEL}={cloud.mark}" in seen.get("description", "").split()
+
+    def is_busy(self, seen: Json) -> bool:
+        return False
+
+    def fault(self, seen: Json) -> str | None:
+        """Why it does not work, if it does not."""
+        return None
+
+    def reason_to_keep(self, cloud: Cloud, seen: Json) -> str | None:
+        """Why nothing may delete it, not even `--delete-data`."""
+        protected = self.labels_at and at(seen, self.labels_at, {}).get(PROTECT_LABEL) == "true"
+        return "it has `protect: true`" if protected else None
+
+    def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
+        return self.sort(list(differences(self.body, seen)), {})
+
+    def confirm(self, cloud: Cloud) -> str:
+        """The last step once nothing is due. Raises Blocked until it works; may return a remark."""
+        return ""
+
+    @staticmethod
+    def sort(
+        found: Sequence[Difference], updates: dict[tuple[str, ...], Callable[[], Operation | None]]
+    ) -> list[Change]:
+        """One change per update that has a difference under one of its paths, and one for what none can mend."""
+        changes = []
+        for paths, update in updates.items():
+            if mended := [one for one in found if one.is_under(*paths)]:
+                changes.append(Change(mended, update))
+                found = [one for one in found if one not in mended]
+        return [*changes, Change(found, None)] if found else changes

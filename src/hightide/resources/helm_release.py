@@ -1,0 +1,87 @@
+"""A Helm release. Its state is read from Helm's own Secrets, which spares starting the program."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from hightide.cloud.cloud import Cloud
+from hightide.cloud.errors import Blocked, Conflict, NotFound
+from hightide.resources.base import OWNER_LABEL, Change, Resource
+from hightide.resources.fields import Difference, present
+from hightide.resources.kubernetes_object import DIGEST_KEY
+from hightide.spec.config import Config, digest
+from hightide.spec.software import Chart
+from hightide.spec.values import Json
+
+
+@dataclass(frozen=True)
+class HelmRelease(Resource):
+    """`location` is the release's namespace."""
+
+    kind = "helm_release"
+    in_cluster = True
+    labels_at = "labels"
+    stands_on = ("cluster",)
+
+    probe: Json | None = None
+    """An object whose dry run passes through the release's webhook."""
+
+    @classmethod
+    def of(
+        cls, config: Config, name: str, namespace: str, chart: Chart, *needs: str, probe: Json | None = None
+    ) -> Self:
+        body = present(chart=chart.chart, repo=chart.repo, version=chart.version, values=chart.values)
+        return cls(name, body, namespace, (f"cluster/{config.cluster_name}", *needs), probe=probe)
+
+    @property
+    def stops_pods_on(self) -> list[str]:
+        # An operator's CRDs can go with it, and their pods with them.
+        return ["*"]
+
+    def observe(self, cloud: Cloud) -> Json | None:
+        selector = f"owner=helm,name={self.name}"
+        secrets = cloud.kubernetes.items("v1", "Secret", self.location, labelSelector=selector)
+        revisions = sorted((one["metadata"]["labels"] for one in secrets), key=lambda labels: int(labels["version"]))
+        return {"labels": revisions[-1]} if revisions else None
+
+    def reason_to_keep(self, cloud: Cloud, seen: Json) -> str | None:
+        rendered = cloud.helm.run(self.location, "get", "manifest", self.name)
+        has_claims = re.search(r"^kind: *['\"]?PersistentVolume", rendered, re.MULTILINE)
+        return "its chart has volume claims, which may hold data" if has_claims else None
+
+    def create(self, cloud: Cloud) -> None:
+        cloud.helm.install(self.name, self.location, self.body, {OWNER_LABEL: cloud.mark, DIGEST_KEY: self._digest})
+
+    def delete(self, cloud: Cloud, seen: Json) -> None:
+        cloud.helm.run(self.location, "uninstall", self.name, "--timeout=2m")
+
+    def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
+        def roll_back() -> None:
+            cloud.helm.run(self.location, "rollback", self.name)
+
+        status = Difference("status", seen["labels"]["status"], "deployed")
+        # We hold the lock, so a pending release is one whose run died.
+        if status.found in ("pending-install", "uninstalling", "uninstalled"):
+            return [Change([status], lambda: self.delete(cloud, seen))]
+        if status.found in ("pending-upgrade", "pending-rollback"):
+            return [Change([status], roll_back)]
+        contents = Difference("chart and values", seen["labels"].get(DIGEST_KEY), self._digest)
+        found = [one for one in (status, contents) if one.found != one.wanted]
+        return [Change(found, lambda: self.create(cloud))] if found else []
+
+    def confirm(self, cloud: Cloud) -> str:
+        if self.probe:
+            try:
+                with suppress(Conflict):
+                    cloud.kubernetes.create(self.probe, dry_run=True)
+            except NotFound as error:
+                raise Blocked(str(error)) from None
+        if cloud.helm.stand_in(self.name, self.body):
+            return "simulated: a stand-in chart, and no operator runs"
+        return "simulated: no operator runs" if cloud.connection.simulated else ""
+
+    @property
+    def _digest(self) -> str:
+        return digest(json.dumps(self.body, sort_keys=True), 16)

@@ -1,0 +1,91 @@
+"""What a cluster has, by the record and by the marks in the cloud, and the order in which it can go."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hightide.cloud.cloud import Cloud, in_thread
+from hightide.cloud.errors import Denied
+from hightide.cloud.record import Created
+from hightide.resources.address import Address
+from hightide.resources.base import Resource
+from hightide.resources.bucket import Bucket
+from hightide.resources.cluster import Cluster
+from hightide.resources.disk import Disk
+from hightide.resources.filestore import Filestore
+from hightide.resources.firewall import Firewall
+from hightide.resources.grant import Grant
+from hightide.resources.graph import Graph
+from hightide.resources.helm_release import HelmRelease
+from hightide.resources.kubernetes_object import KubernetesObject
+from hightide.resources.lustre import Lustre
+from hightide.resources.network import Network
+from hightide.resources.node_pool import NodePool
+from hightide.resources.peering import Peering
+from hightide.resources.remote_manifest import RemoteManifest
+from hightide.resources.resource_policy import ResourcePolicy
+from hightide.resources.router import Router
+from hightide.resources.service_account import ServiceAccount
+from hightide.resources.subnetwork import Subnetwork
+
+_LISTED: list[type[Resource]] = [
+    *(Cluster, Network, Subnetwork, Firewall, Router, ResourcePolicy, Address),
+    *(ServiceAccount, Grant, Bucket, Disk, Filestore, Lustre),
+]
+KINDS = {kind.kind: kind for kind in [*_LISTED, NodePool, Peering, KubernetesObject, HelmRelease, RemoteManifest]}
+
+
+def as_created(resource: Resource) -> Created:
+    return Created(kind=resource.kind, name=resource.name, location=resource.location, body=resource.identity)
+
+
+def from_created(created: Created) -> Resource:
+    return KINDS[created.kind](created.name, created.body, created.location)
+
+
+@dataclass(frozen=True)
+class Survey:
+    ours: Graph
+    """Everything in Google Cloud that carries the mark, with its live state as the body."""
+    others: list[Resource]
+    unreadable: dict[str, str]
+    """Kinds that could not be listed, and why."""
+
+
+async def survey(cloud: Cloud) -> Survey:
+    ours: list[Resource] = []
+    others: list[Resource] = []
+    unreadable: dict[str, str] = {}
+
+    def look(kind: type[Resource]) -> None:
+        try:
+            for one in kind.discover(cloud):
+                (ours if one.is_ours(cloud, one.body) else others).append(one)
+        except Denied as denial:
+            unreadable[kind.kind] = str(denial)
+
+    await asyncio.gather(*(in_thread(look, kind) for kind in _LISTED))
+    for one in list(ours):
+        if isinstance(one, Cluster):
+            for pool in one.pools(cloud, one.body):
+                (ours if pool.is_ours(cloud, pool.body) else others).append(pool)
+        elif isinstance(one, Address) and one.network:
+            peering = Peering(one.network)
+            seen = await in_thread(peering.observe, cloud)
+            ours += [peering] if seen and await in_thread(peering.is_ours, cloud, seen) else []
+    return Survey({one.key: one for one in sorted(ours, key=lambda one: one.key)}, others, unreadable)
+
+
+def rests_on(one: Resource, other: Resource) -> bool:
+    same_vpc = None in (one.network, other.network) or one.network == other.network
+    return other.kind in one.stands_on and same_vpc
+
+
+def removal_needs(resources: Iterable[Resource]) -> dict[str, list[str]]:
+    """For each resource, those that must be gone first. It goes by kind, so it holds for what no graph has."""
+    listed = list(resources)
+    carrying = {kind for one in listed for kind in one.stands_on}
+    return {
+        one.key: [other.key for other in listed if rests_on(other, one)] if one.kind in carrying else []
+        for one in listed
+    }

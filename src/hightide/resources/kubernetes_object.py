@@ -1,0 +1,110 @@
+"""An object in the cluster, kept with server-side apply."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hightide.cloud.cloud import Cloud
+from hightide.cloud.errors import Blocked, Invalid, NotFound
+from hightide.resources.base import OWNER_LABEL, Change, Resource
+from hightide.resources.fields import Difference, at, differences, merged, present, without
+from hightide.spec.config import Config, digest
+from hightide.spec.values import Json
+
+DIGEST_KEY = "hightide-digest"
+SCRATCH_KEY = "hightide-scratch"
+VOLUME_KEY = "hightide-volume"
+_RUN_PODS = ("RayCluster", "RayJob", "JobSet", "Job", "Pod", "Deployment", "StatefulSet", "CustomResourceDefinition")
+
+
+def manifest(api_version: str, kind: str, name: str, namespace: str | None = None, **fields: Any) -> Json:
+    return {"apiVersion": api_version, "kind": kind, "metadata": present(name=name, namespace=namespace), **fields}
+
+
+def with_mark(mark: str, body: Json) -> Json:
+    return dict(merged(body, {"metadata": {"labels": {OWNER_LABEL: mark}}}))
+
+
+@dataclass(frozen=True)
+class KubernetesObject(Resource):
+    kind = "kubernetes_object"
+    in_cluster = True
+    labels_at = "metadata.labels"
+    stands_on = ("helm_release", "cluster")
+
+    @classmethod
+    def of(cls, config: Config, body: Json, *needs: str) -> Self:
+        namespace = at(body, "metadata.namespace")
+        name = "/".join(filter(None, [body["kind"], namespace, body["metadata"]["name"]]))
+        needs = (f"cluster/{config.cluster_name}", f"{cls.kind}/Namespace/{namespace}", *needs)
+        return cls(name, with_mark(config.mark, body), needs=needs)
+
+    @property
+    def identity(self) -> Json:
+        metadata = self.body["metadata"]
+        return manifest(self.body["apiVersion"], self.body["kind"], metadata["name"], metadata.get("namespace"))
+
+    @property
+    def stops_pods_on(self) -> Sequence[str]:
+        return ["*"] if self.body["kind"] in _RUN_PODS else []
+
+    def request(self, cloud: Cloud) -> Json:
+        """With a digest of itself, so that a field that has left the request shows as a difference."""
+        body = self.complete_body(cloud)
+        return dict(
+            merged(body, {"metadata": {"annotations": {DIGEST_KEY: digest(json.dumps(body, sort_keys=True), 16)}}})
+        )
+
+    def complete_body(self, cloud: Cloud) -> Json:
+        return self.body
+
+    def observe(self, cloud: Cloud) -> Json | None:
+        return cloud.kubernetes.get(self.body)
+
+    def is_ours(self, cloud: Cloud, seen: Json) -> bool:
+        # Any namespace will do, as none is ever changed or deleted.
+        return self.body["kind"] == "Namespace" or super().is_ours(cloud, seen)
+
+    def reason_to_keep(self, cloud: Cloud, seen: Json) -> str | None:
+        if seen["kind"] == "Namespace":
+            return "it may hold users' claims and jobs"
+        static_or_scratch = at(seen, "metadata.annotations", {}).keys() & {SCRATCH_KEY, VOLUME_KEY}
+        if seen["kind"] in ("PersistentVolumeClaim", "PersistentVolume") and not static_or_scratch:
+            return "it may hold data"
+        return None
+
+    def is_busy(self, seen: Json) -> bool:
+        return "deletionTimestamp" in seen["metadata"]
+
+    def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
+        request = self.request(cloud)
+        if not super().is_ours(cloud, seen) or not any(differences(request, seen)):
+            return []
+        # The server rewrites quantities and secrets, so only its own answer tells a real difference.
+        try:
+            applied = cloud.kubernetes.apply(request, dry_run=True)
+        except Invalid as refusal:
+            if not any(word in str(refusal) for word in ("immutable", "Forbidden")):
+                raise
+            return [Change(self._shown(request, seen), None)]
+        found = self._shown(
+            without(applied, "metadata.managedFields", "metadata.resourceVersion", "metadata.generation"), seen
+        )
+        restarts = ["*"] if self.body["kind"] in ("RayCluster", "Deployment", "StatefulSet") else []
+        return [Change(found, lambda: self.create(cloud), restarts)] if found else []
+
+    def _shown(self, wanted: Json, seen: Json) -> list[Difference]:
+        found = list(differences(without(wanted, "status"), seen))
+        found = [one for one in found if DIGEST_KEY not in one.path] or found
+        return [Difference(one.path, "…", "…") for one in found] if self.body["kind"] == "Secret" else found
+
+    def create(self, cloud: Cloud) -> None:
+        try:
+            cloud.kubernetes.apply(self.request(cloud))
+        except NotFound as error:
+            # GKE's add-ons and operators install their CRDs in their own time.
+            raise Blocked(str(error)) from None
+
+    def delete(self, cloud: Cloud, seen: Json) -> None:
+        cloud.kubernetes.delete(self.body, preconditions={"uid": seen["metadata"]["uid"]})

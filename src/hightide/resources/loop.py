@@ -1,0 +1,191 @@
+"""The one loop: observe, wait while busy, make one change, observe again."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hightide.cloud.cloud import Cloud, in_thread
+from hightide.cloud.errors import Blocked, Broken, Busy, CloudError, HightideError, NotFound, Refused, Transient
+from hightide.cloud.operations import Operation
+from hightide.resources.base import Change, Resource
+from hightide.spec.values import Json
+
+TRANSIENT_ERRORS_IN_A_ROW = 8
+BLOCKED_MINUTES = 8
+SAME_WRITE_TIMES = 6
+
+
+@dataclass(frozen=True)
+class Assessment:
+    state: Literal["absent", "missing", "foreign", "busy", "broken", "drifted", "ready"]
+    seen: Json | None = None
+    changes: Sequence[Change] = ()
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str
+    detail: str = ""
+
+
+def assess(resource: Resource, cloud: Cloud) -> Assessment:
+    """What `plan` shows and `ensure` acts on."""
+    seen = resource.observe(cloud)
+    if seen is None:
+        return Assessment("missing" if resource.attached else "absent")
+    if resource.attached:
+        return Assessment("ready", seen)
+    if not resource.is_ours(cloud, seen):
+        remedy = "set `existing: true` to use it, or pick another name" if resource.holds_data else "pick another name"
+        return Assessment("foreign", seen, detail=f"it exists without this cluster's mark; {remedy}")
+    if resource.is_busy(seen):
+        return Assessment("busy", seen)
+    if fault := resource.fault(seen):
+        return Assessment("broken", seen, detail=fault)
+    changes = resource.changes(cloud, seen)
+    return Assessment("drifted" if changes else "ready", seen, changes)
+
+
+def describe(change: Change) -> str:
+    return ", ".join(f"{one.path} is {one.found!r}, not {one.wanted!r}" for one in change.differences)
+
+
+@dataclass
+class Reconciler:
+    cloud: Cloud
+    report: Callable[[str, str, str], None]
+    permit: Callable[[Sequence[str]], None]
+    """Raises Refused unless pods on these node pools may be stopped."""
+    kubernetes_patience: float
+    """Real seconds to wait for a webhook, a CRD or a finalizer."""
+    unattended: bool = False
+    """With nobody to ask, a change that needs permission is left out, and the run goes on."""
+    left_out: list[str] = field(default_factory=list)
+
+    async def ensure(self, resource: Resource) -> Outcome:
+        writes: Counter[str] = Counter()
+
+        async def step() -> Outcome | None:
+            found = await in_thread(assess, resource, self.cloud)
+            match found.state:
+                case "missing":
+                    raise NotFound("it is marked `existing`, but does not exist")
+                case "foreign":
+                    raise Refused(found.detail)
+                case "broken":
+                    raise Broken(found.detail)
+                case "busy":
+                    raise Busy("another operation is running on it")
+                case "absent":
+                    await self._write(resource, writes, "creating", "", lambda: resource.create(self.cloud))
+                    return None
+            due, refusals = await in_thread(self._permitted, resource, found.changes, "creating" in writes)
+            if due and due.apply:
+                fields = ", ".join(one.path for one in due.differences)
+                await self._write(resource, writes, "updating", fields, due.apply)
+                return None
+            self.left_out += [f"{resource.key}: {refusal}" for refusal in refusals]
+            remark = await in_thread(resource.confirm, self.cloud)
+            state = "created" if "creating" in writes else "updated" if writes else "unchanged"
+            return Outcome("attached" if resource.attached else state, "; ".join(filter(None, [remark, *refusals])))
+
+        return await self._persist(resource, step)
+
+    async def remove(self, resource: Resource, wait: bool = True) -> Outcome:
+        """Without `wait`, returns once Google has accepted the deletion."""
+        writes: Counter[str] = Counter()
+
+        async def step() -> Outcome | None:
+            seen = await in_thread(resource.observe, self.cloud)
+            if seen is None:
+                return Outcome("deleted" if writes else "absent")
+            if resource.attached or not await in_thread(resource.is_ours, self.cloud, seen):
+                return Outcome("untouched", "it is not ours")
+            if reason := await in_thread(resource.reason_to_keep, self.cloud, seen):
+                return Outcome("kept", reason)
+            if resource.is_busy(seen):
+                raise Busy("another operation is running on it")
+            if resource.stops_pods_on:
+                await in_thread(self.permit, resource.stops_pods_on)
+            try:
+                await self._write(resource, writes, "deleting", "", lambda: resource.delete(self.cloud, seen), wait)
+            except NotFound:
+                raise Blocked("it is listed, yet cannot be found to be deleted") from None
+            return None if wait else Outcome("deleting")
+
+        return await self._persist(resource, step)
+
+    def _permitted(self, resource: Resource, changes: Sequence[Change], new: bool) -> tuple[Change | None, list[str]]:
+        refusals = []
+        for change in sorted(changes, key=lambda change: change.apply is not None):
+            try:
+                if change.apply is None:
+                    remedy = "it holds data, so undo the change or use another name"
+                    remedy = remedy if resource.holds_data else f"give `--replace {resource.name}` to re-create it"
+                    raise Refused(f"{describe(change)}, which cannot be changed in place; {remedy}")
+                if change.restarts:
+                    self.permit(change.restarts)
+                return change, refusals
+            except Refused as refusal:
+                # What Google has just made of our own request is no reason to stop.
+                if not (self.unattended or new):
+                    raise
+                refusals.append(str(refusal))
+        return None, refusals
+
+    async def _write(
+        self,
+        resource: Resource,
+        writes: Counter[str],
+        verb: str,
+        fields: str,
+        write: Callable[[], Operation | None],
+        wait: bool = True,
+    ) -> None:
+        what = f"{verb} {fields}".strip()
+        if writes[what] >= SAME_WRITE_TIMES:
+            raise CloudError(f"{what} has no lasting effect")
+        # Reads can lag behind a write.
+        await asyncio.sleep(self.cloud.connection.scaled(5) * writes[what] ** 2)
+        self.report(resource.key, verb, fields)
+        operation = await in_thread(write)
+        began = time.monotonic()
+        while wait and operation and not await in_thread(operation):
+            await self._pause(began, self._deadline(resource), "its operation is still running", 0.25)
+        writes[what] += 1
+
+    async def _persist(self, resource: Resource, step: Callable[[], Awaitable[Outcome | None]]) -> Outcome:
+        errors, waiting = 0, dict[bool, float]()
+        while True:
+            try:
+                if outcome := await step():
+                    return outcome
+                errors = 0
+                waiting.clear()
+            except Transient:
+                errors += 1
+                if errors >= TRANSIENT_ERRORS_IN_A_ROW:
+                    raise
+                await asyncio.sleep(self.cloud.connection.scaled(min(0.5 * 2**errors, 30)))
+            except (Busy, Blocked) as obstacle:
+                self.report(resource.key, "waiting", str(obstacle))
+                errors, busy = 0, isinstance(obstacle, Busy)
+                since = waiting.setdefault(busy, time.monotonic())
+                patience = self._deadline(resource) if busy else self.cloud.connection.scaled(BLOCKED_MINUTES * 60, 5)
+                await self._pause(
+                    since, self.kubernetes_patience if resource.in_cluster else patience, str(obstacle), 2
+                )
+
+    def _deadline(self, resource: Resource) -> float:
+        return self.cloud.connection.scaled(resource.timeout_minutes * 60, at_least=300)
+
+    async def _pause(self, since: float, patience: float, reason: str, shortest: float) -> None:
+        waited = time.monotonic() - since
+        if waited > patience:
+            raise HightideError(f"gave up after {waited:.0f} s: {reason}")
+        # Slower as the wait grows, so that noticing its end is at most a percent or two late.
+        await asyncio.sleep(min(max(waited / 80, self.cloud.connection.scaled(shortest, 0.03)), 5))

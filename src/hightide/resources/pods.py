@@ -1,0 +1,86 @@
+"""Pods and Jobs that fit a pool: selectors, tolerations, chip counts and volumes filled in."""
+
+from collections.abc import Sequence
+
+from hightide.resources.fields import merged, present
+from hightide.resources.kubernetes_object import manifest, with_mark
+from hightide.resources.node_request import POOL_LABEL
+from hightide.spec.config import Config
+from hightide.spec.pool import Pool
+from hightide.spec.storage import BucketVolume, Storage
+from hightide.spec.values import Json
+
+NODE_POOL_LABEL = "cloud.google.com/gke-nodepool"
+CONTAINER = "main"
+DRAIN_ANNOTATION = "hightide/evict-at"
+NOTICE_FOLDER = "/etc/hightide"
+
+
+def tolerations(pool: Pool) -> list[Json]:
+    keys = [
+        pool.resource,
+        "kubernetes.io/arch" if pool.machine.is_arm else None,
+        "cloud.google.com/gke-queued" if pool.capacity == "queued" else None,
+    ]
+    added_by_gke = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys if key]
+    return added_by_gke + [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in pool.taints]
+
+
+def node_selector(pool: Pool, node_pool: str | None) -> dict[str, str]:
+    selector = {NODE_POOL_LABEL: node_pool} if node_pool else {POOL_LABEL: pool.name}
+    if tpu := pool.machine.tpu:
+        selector["cloud.google.com/gke-tpu-accelerator"] = tpu.accelerator
+        selector["cloud.google.com/gke-tpu-topology"] = pool.shape or ""
+    return selector
+
+
+def accelerators(pool: Pool) -> Json:
+    """All of a node's. GKE lets a pod have only one share of a GPU that is shared."""
+    if pool.resource is None:
+        return {}
+    amount = {pool.resource: str(1 if pool.gpu and pool.gpu.sharing else pool.allocatable_per_node)}
+    return {"requests": amount, "limits": amount}
+
+
+def pod_template(
+    config: Config,
+    container: Json,
+    pool: Pool | None = None,
+    node_pool: str | None = None,
+    volumes: Sequence[Storage] = (),
+) -> Json:
+    mounts = [{"name": volume.name, "mountPath": volume.path} for volume in volumes]
+    spec = present(
+        serviceAccountName=config.accounts.kubernetes if volumes else None,
+        nodeSelector=pool and node_selector(pool, node_pool),
+        tolerations=pool and tolerations(pool),
+        containers=[{"name": CONTAINER, **container, **present(volumeMounts=mounts)}],
+        volumes=[{"name": one.name, "persistentVolumeClaim": {"claimName": one.claim_name}} for one in volumes],
+    )
+    fuse = {"volumes": "true", "cpu-limit": "0", "memory-limit": "0", "ephemeral-storage-limit": "0"}
+    has_bucket = any(isinstance(volume, BucketVolume) for volume in volumes)
+    annotations = {f"gke-gcsfuse/{key}": value for key, value in fuse.items() if has_bucket}
+    return {"metadata": present(annotations=annotations), "spec": spec}
+
+
+def with_drain_notice(config: Config, template: Json) -> Json:
+    """For users' pods: their account, and a file that is empty until it holds the time of eviction."""
+    item = {"path": "evict-at", "fieldRef": {"fieldPath": f"metadata.annotations['{DRAIN_ANNOTATION}']"}}
+    spec = {
+        "serviceAccountName": config.accounts.kubernetes,
+        "containers": [{"name": CONTAINER, "volumeMounts": [{"name": "hightide", "mountPath": NOTICE_FOLDER}]}],
+        "volumes": [{"name": "hightide", "downwardAPI": {"items": [item]}}],
+    }
+    return dict(merged(template, {"spec": spec}))
+
+
+def indexed_job(config: Config, name: str, template: Json, pods: int, labels: dict[str, str]) -> list[Json]:
+    """A headless Service and a Job: only with both does GKE tell a slice's hosts about each other."""
+    pod = {"metadata": {"labels": labels}, "spec": {"restartPolicy": "Never", "subdomain": name}}
+    spec = {"completionMode": "Indexed", "completions": pods, "parallelism": pods, "backoffLimit": 0}
+    headless = {"clusterIP": "None", "selector": {"job-name": name}, "publishNotReadyAddresses": True}
+    objects = [
+        manifest("v1", "Service", name, config.namespace, spec=headless),
+        manifest("batch/v1", "Job", name, config.namespace, spec=spec | {"template": merged(template, pod)}),
+    ]
+    return [with_mark(config.mark, merged(one, {"metadata": {"labels": labels}})) for one in objects]

@@ -1,0 +1,55 @@
+"""A RayCluster with a worker group for each TPU or GPU pool."""
+
+from hightide.resources.fields import merged
+from hightide.resources.identities import kubernetes_account_key
+from hightide.resources.kubernetes_object import KubernetesObject, manifest
+from hightide.resources.mirror import image_of
+from hightide.resources.pods import accelerators, pod_template, with_drain_notice
+from hightide.resources.volumes import claim_key
+from hightide.spec.config import Config
+from hightide.spec.pool import Pool
+from hightide.spec.software import RayCluster
+from hightide.spec.values import Json
+
+RAY_CLUSTER_LABEL = "ray.io/cluster"
+
+
+def ray_pools(config: Config, ray: RayCluster) -> list[Pool]:
+    return [pool for pool in config.pools if (pool.resource if ray.pools is None else pool.name in ray.pools)]
+
+
+def ray_cluster(config: Config, ray: RayCluster, suffix: str, *needs: str) -> KubernetesObject:
+    image, volumes = image_of(config, ray, "image"), config.volumes(ray.volumes)
+
+    def workers(pool: Pool) -> Json:
+        # A replica is a whole slice.
+        per_pool = pool.node_pools * len(config.zones_of(pool))
+        wanted, most = (per_pool * nodes // pool.hosts for nodes in (pool.initial_nodes, pool.max_nodes))
+        template = pod_template(config, {"image": image, "resources": accelerators(pool)}, pool, volumes=volumes)
+        return {
+            "groupName": pool.name,
+            "replicas": wanted,
+            "minReplicas": 0 if pool.scales else wanted,
+            "maxReplicas": most,
+            "numOfHosts": pool.hosts,
+            "rayStartParams": {},
+            "template": with_drain_notice(config, template),
+        }
+
+    size = {"cpu": "2", "memory": "8Gi"}
+    system = config.cluster.system_pool.as_pool()
+    head = pod_template(
+        config, {"image": image, "resources": {"requests": size, "limits": size}}, system, volumes=volumes
+    )
+    pools = ray_pools(config, ray)
+    spec = {
+        "enableInTreeAutoscaling": any(pool.scales for pool in pools),
+        "headGroupSpec": {
+            "rayStartParams": {"num-cpus": "0"},
+            "template": merged(head, {"spec": {"serviceAccountName": config.accounts.kubernetes}}),
+        },
+        "workerGroupSpecs": [workers(pool) for pool in pools],
+    }
+    body = manifest("ray.io/v1", "RayCluster", ray.name + suffix, config.namespace, spec=spec)
+    claims = [claim_key(volume, config.namespace) for volume in volumes]
+    return KubernetesObject.of(config, body, kubernetes_account_key(config, config.namespace), *claims, *needs)

@@ -1,0 +1,85 @@
+"""Kubernetes objects behind a URL, which is fetched only when they are applied or removed."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from hightide.cloud.cloud import Cloud
+from hightide.cloud.errors import CloudError, Transient
+from hightide.cloud.helm import is_loopback
+from hightide.resources.base import Change, Resource
+from hightide.resources.fields import Difference, merged
+from hightide.resources.kubernetes_object import KubernetesObject, with_mark
+from hightide.spec.config import Config
+from hightide.spec.loading import read_objects
+from hightide.spec.problems import InputError
+from hightide.spec.values import Json
+
+
+@dataclass(frozen=True)
+class RemoteManifest(Resource):
+    kind = "manifest"
+    in_cluster = True
+    stands_on = ("helm_release", "cluster")
+
+    @classmethod
+    def of(cls, config: Config, name: str, url: str, namespace: str, *needs: str) -> Self:
+        return cls(name, {"url": url}, namespace, (f"cluster/{config.cluster_name}", *needs))
+
+    @property
+    def identity(self) -> Json:
+        return self.body
+
+    @property
+    def stops_pods_on(self) -> list[str]:
+        return ["*"]
+
+    def observe(self, cloud: Cloud) -> Json | None:
+        pairs = [(one, one.observe(cloud)) for one in self._objects(cloud)]
+        ours = any(seen and one.is_ours(cloud, seen) and not one.reason_to_keep(cloud, seen) for one, seen in pairs)
+        return {"pairs": pairs} if ours else None
+
+    def is_ours(self, cloud: Cloud, seen: Json) -> bool:
+        return True
+
+    def create(self, cloud: Cloud) -> None:
+        for one in self._objects(cloud):
+            seen = one.observe(cloud)
+            if seen and not one.is_ours(cloud, seen):
+                raise CloudError(f"{one.name} exists without this cluster's mark")
+            if seen is None or one.changes(cloud, seen):
+                one.create(cloud)
+
+    def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
+        due = [one for one, found in seen["pairs"] if found is None or one.changes(cloud, found)]
+        return [Change([Difference(one.name, "…", "…") for one in due], lambda: self.create(cloud))] if due else []
+
+    def delete(self, cloud: Cloud, seen: Json) -> None:
+        for one, found in reversed(seen["pairs"]):
+            if found and one.is_ours(cloud, found) and not one.reason_to_keep(cloud, found):
+                one.delete(cloud, found)
+
+    def confirm(self, cloud: Cloud) -> str:
+        return "simulated: the sandbox fetches no URL" if self._is_out_of_reach(cloud) else ""
+
+    def _is_out_of_reach(self, cloud: Cloud) -> bool:
+        return cloud.connection.simulated and not is_loopback(self.body["url"])
+
+    def _objects(self, cloud: Cloud) -> list[KubernetesObject]:
+        import requests
+
+        url = self.body["url"]
+        if self._is_out_of_reach(cloud):
+            stand_in = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self.name}, "data": {"url": url}}
+            objects = [stand_in]
+        else:
+            try:
+                response = requests.get(url, timeout=60)
+                response.raise_for_status()
+                objects = read_objects(response.content, url)
+            except (requests.RequestException, InputError) as error:
+                passing = isinstance(error, requests.ConnectionError | requests.Timeout)
+                raise (Transient if passing else CloudError)(str(error)) from None
+        placed = [merged({"metadata": {"namespace": self.location}}, one) for one in objects]
+        return [
+            KubernetesObject(f"{one['kind']}/{one['metadata']['name']}", with_mark(cloud.mark, one)) for one in placed
+        ]
