@@ -17,7 +17,8 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from hightide.sandbox import hardware
 from hightide.sandbox.client import SandboxError
@@ -25,6 +26,8 @@ from hightide.sandbox.kubernetes.faults import Faults
 
 M = TypeVar("M", bound=BaseModel)
 FaultKind = Literal["429", "403", "5xx", "reset", "lost-reply", "stale-read", "short-page"]
+
+FIRST = "FIRST"  # In place of a pool's name: the first accelerator pool that a cluster was asked for.
 
 # Seconds to create, update and delete each kind.
 VERBS = ("create", "update", "delete")
@@ -96,7 +99,6 @@ class Reservation(_Entry):
 class PoolFault(_Entry):
     name: str = "*"
     fault: Literal["stockout", "error", "error-ready", "invalid"]
-    accelerators_only: bool = False
     times: PositiveInt | None = None
     seconds: NonNegativeFloat | None = None
     until: AwareDatetime | None = None
@@ -129,22 +131,22 @@ class Scenario(Faults):
     description: str = ""
     kubernetes: bool = True
     supply: bool = True
-    projects: list[str] = Field([])
-    durations: dict[str, NonNegativeFloat] = Field({})
+    projects: list[str] = Field(default=[])
+    durations: dict[str, NonNegativeFloat] = Field(default={})
     operation_cap: PositiveInt = 100
     token_lifetime: PositiveFloat = 3600
-    reservations: list[Reservation] = Field([])
-    pools: list[PoolFault] = Field([])
+    reservations: list[Reservation] = Field(default=[])
+    pools: list[PoolFault] = Field(default=[])
     upgrade: Upgrade | None = None
-    leftovers: list[Literal["firewall", "network_endpoint_group", "peering"]] = Field([])
+    leftovers: list[Literal["firewall", "network_endpoint_group", "peering"]] = Field(default=[])
     connection_in_use: bool = False
     service_account_lag: NonNegativeFloat = 0
-    denied_permissions: list[str] = Field([])
-    disabled_apis: list[str] = Field([])
-    absent_machine_types: list[str] = Field([])
-    foreign_buckets: list[str] = Field([])
-    quotas: dict[str, NonNegativeInt] = Field({})
-    org_policies: dict[str, bool | ListPolicy] = Field({})
+    denied_permissions: list[str] = Field(default=[])
+    disabled_apis: list[str] = Field(default=[])
+    absent_machine_types: list[str] = Field(default=[])
+    foreign_buckets: list[str] = Field(default=[])
+    quotas: dict[str, NonNegativeInt] = Field(default={})
+    org_policies: dict[str, bool | ListPolicy] = Field(default={})
     faults: RandomFaults | None = None
 
     @field_validator("durations")

@@ -5,6 +5,7 @@ import fcntl
 import json
 import logging
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -58,7 +59,7 @@ class Server:
                     await asyncio.wait_for(stop.wait(), _TICK)
         finally:
             await runner.cleanup()
-            await self._close_cloud()
+            await _close(self.cloud)
 
     def _announce(self, scenario_file: str | None) -> str:
         (self.folder / "ca.pem").write_text(self.authority.pem)
@@ -82,15 +83,8 @@ class Server:
         return False
 
     def _new_cloud(self, speed: float) -> Cloud:
-        for stale in self.folder.glob("cloud-*"):
-            shutil.rmtree(stale, ignore_errors=True)
-        return Cloud(self.folder / f"cloud-{os.getpid()}", speed, self.opening, self.tokens, self.authority)
-
-    async def _close_cloud(self) -> None:
-        cloud = self.cloud
-        await cloud.cancel()
-        await asyncio.gather(*(service.close(cloud) for service in SERVICES if service.close))
-        shutil.rmtree(cloud.folder, ignore_errors=True)
+        folder = self.folder / f"cloud-{secrets.token_hex(3)}"
+        return Cloud(folder, speed, self.opening, self.tokens, self.authority)
 
     def _tick(self) -> None:
         for service in SERVICES:
@@ -142,11 +136,17 @@ class Server:
                 await asyncio.gather(*(service.play(self.cloud) for service in SERVICES if service.play))
                 self._tick()
             case "reset":
-                await self._close_cloud()
-                self.cloud = self._new_cloud(self.cloud.speed)
+                old, self.cloud = self.cloud, self._new_cloud(self.cloud.speed)
+                await _close(old)
             case _:
                 raise SandboxError(f"The sandbox has no command {command}.")
         return None
+
+
+async def _close(cloud: Cloud) -> None:
+    await cloud.cancel()
+    await asyncio.gather(*(service.close(cloud) for service in SERVICES if service.close))
+    shutil.rmtree(cloud.folder, ignore_errors=True)
 
 
 def _refusal(error: ApiError) -> web.Response:
@@ -155,11 +155,13 @@ def _refusal(error: ApiError) -> web.Response:
 
 def main(folder: str, speed: str, scenario_file: str) -> None:
     try:
-        opening = scenario.load(Path(scenario_file)) if scenario_file else Scenario()
+        opening = scenario.load(Path(scenario_file)) if scenario_file else Scenario.model_validate({})
     except SandboxError as error:
         sys.exit(str(error))
     # Never closed: the lock must last until the process is gone.
     fcntl.flock(os.open(Path(folder) / ALIVE, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
+    for stale in Path(folder).glob("cloud-*"):
+        shutil.rmtree(stale, ignore_errors=True)
     asyncio.run(Server(Path(folder), float(speed), opening).run(scenario_file or None))
 
 

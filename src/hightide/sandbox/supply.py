@@ -24,7 +24,7 @@ class Existing(BaseModel):
     zone: str | None = None
     network: str = "default"
     cidr: str | None = None
-    secondary_ranges: dict[str, str] = {}
+    secondary_ranges: dict[str, str | None] = {}  # None lets the sandbox choose, as with `cidr`.
     body: Json = {}  # Further fields of the REST resource.
 
     @property
@@ -68,11 +68,15 @@ def _create(cloud: Cloud, project: str, thing: Existing) -> Resource | None:
             return in_compute(networks.NETWORKS, "global", {"autoCreateSubnetworks": thing.name == "default"})
         case "subnetwork":
             network = f"projects/{project}/global/networks/{thing.network}"
-            ranges = [{"rangeName": name, "ipCidrRange": block} for name, block in thing.secondary_ranges.items()]
-            primary = thing.cidr or networks.free_range(cloud, network, 20, thing.secondary_ranges.values())
-            body = {"network": network, "ipCidrRange": primary, "secondaryIpRanges": ranges}
+            blocks = {name: block for name, block in {"": thing.cidr, **thing.secondary_ranges}.items() if block}
+            for name in sorted({"", *thing.secondary_ranges} - set(blocks)):
+                blocks[name] = networks.free_range(cloud, network, 14 if name else 20, blocks.values())
+            ranges = [{"rangeName": name, "ipCidrRange": blocks[name]} for name in thing.secondary_ranges]
+            body: Json = {"network": network, "ipCidrRange": blocks[""], "secondaryIpRanges": ranges}
+            vpc = cloud.find("network", network)
+            body["privateIpGoogleAccess"] = not (vpc and networks.rdma_zone(vpc))
             scope = f"regions/{region_of(thing.location)}"
-            return in_compute(networks.SUBNETWORKS, scope, body | {"privateIpGoogleAccess": True})
+            return in_compute(networks.SUBNETWORKS, scope, body)
         case "resource_policy":
             return in_compute(disks.POLICIES, f"regions/{region_of(thing.location)}", {})
         case "disk":

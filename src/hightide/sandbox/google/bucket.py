@@ -103,5 +103,6 @@ class Bucket(Resource):
 
 
 def checksums(data: bytes) -> Json:
-    sums = {"md5Hash": hashlib.md5(data, usedforsecurity=False), "crc32c": google_crc32c.Checksum(data)}
-    return {key: base64.b64encode(checksum.digest()).decode() for key, checksum in sums.items()}
+    crc = google_crc32c.value(data).to_bytes(4)  # type: ignore[no-untyped-call]
+    sums = {"md5Hash": hashlib.md5(data, usedforsecurity=False).digest(), "crc32c": crc}
+    return {key: base64.b64encode(checksum).decode() for key, checksum in sums.items()}

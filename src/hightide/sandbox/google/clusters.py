@@ -7,9 +7,10 @@ from hightide.sandbox.google import cluster_rules, gke_networks, nodes, policies
 from hightide.sandbox.google import gke_operations as operations
 from hightide.sandbox.google.cloud import Cloud
 from hightide.sandbox.google.errors import ApiError
-from hightide.sandbox.google.gke import Cluster, ControlPlane, NoControlPlane, clusters_of
+from hightide.sandbox.google.gke import Cluster, NoControlPlane, clusters_of
 from hightide.sandbox.google.surroundings import Surroundings
 from hightide.sandbox.google.values import Json, dig
+from hightide.sandbox.kubernetes.cluster import Cluster as ControlPlane
 
 
 def create(cloud: Cloud, project: str, location: str, given: Json) -> Json:
@@ -23,12 +24,13 @@ def create(cloud: Cloud, project: str, location: str, given: Json) -> Json:
     gke_networks.add_firewalls(cloud, cluster)
     for pool in first:
         pool.listed = False
+        cluster.notice(pool)
         pool.target = pool.held = pools.first_size(pool)
         pools.register(cloud, pool)
     folder = cloud.folder / "clusters" / cluster.short_id
     folder.parent.mkdir(parents=True, exist_ok=True)
     if cloud.scenario.kubernetes:
-        cluster.inside = ControlPlane(folder, cloud.authority, Surroundings(cloud, cluster), cloud.scenario)
+        cluster.inside = ControlPlane(folder, cloud.authority, Surroundings(cloud, cluster), cluster.faults(cloud))
     else:
         cluster.inside = NoControlPlane()
     endpoints = cluster.body["controlPlaneEndpointsConfig"]
@@ -116,7 +118,10 @@ def tick(cloud: Cloud) -> None:
 
 
 async def play(cloud: Cloud) -> None:
-    await asyncio.gather(*(cluster.inside.set_faults(cloud.scenario) for cluster in clusters_of(cloud)))
+    nodes.forget_lifted(cloud)
+    for cluster in clusters_of(cloud):
+        cluster.upgraded = cluster.upgraded if cloud.scenario.upgrade else None
+    await asyncio.gather(*(cluster.inside.set_faults(cluster.faults(cloud)) for cluster in clusters_of(cloud)))
 
 
 async def close(cloud: Cloud) -> None:

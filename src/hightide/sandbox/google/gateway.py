@@ -49,7 +49,9 @@ async def serve(cloud: Cloud, request: web.BaseRequest, authenticated: bool) -> 
     except Exception as error:
         logging.exception("%s %s failed", request.method, path)
         response = _refusal(service, ApiError(500, f"The sandbox itself failed: {error!r}"))
-    if cloud.scenario.faults and request.method == "GET" and service and service.name != "storage":
+    # Cloud Storage is strongly consistent, and a fault is no answer to remember.
+    is_true_read = request.method == "GET" and not fault and response.status in (200, 404)
+    if cloud.scenario.faults and is_true_read and service and service.name != "storage":
         cloud.state(_Chaos).earlier[request.path_qs] = response.status, response.text or ""
     entry["status"] = 0 if fault == "reset" else response.status
     cloud.requests.append(entry)
@@ -83,10 +85,10 @@ def _parse(data: bytes) -> Json:
 def _draw(cloud: Cloud, service: Service, request: web.BaseRequest) -> str | None:
     """The fault that this call meets, among those that could befall it."""
     settings, chaos = cloud.scenario.faults, cloud.state(_Chaos)
+    if chaos.settings != settings:
+        chaos.settings, chaos.dice, chaos.earlier = settings, random.Random(settings.seed if settings else 0), {}
     if settings is None:
         return None
-    if chaos.settings != settings:
-        chaos.settings, chaos.dice = settings, random.Random(settings.seed)
     possible = {
         "403": service.name == "compute",
         "lost-reply": request.method != "GET" and not request.path.endswith(_READ_VERBS),

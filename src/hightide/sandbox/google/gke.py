@@ -9,7 +9,7 @@ from hightide.sandbox.google.cloud import Cloud, Resource
 from hightide.sandbox.google.values import Json, dig, fingerprint, is_zone, region_of
 from hightide.sandbox.kubernetes.cluster import Cluster as ControlPlane
 from hightide.sandbox.kubernetes.faults import Faults
-from hightide.sandbox.scenario import PoolFault, Upgrade
+from hightide.sandbox.scenario import FIRST, PoolFault, Upgrade
 
 
 class NoControlPlane:
@@ -46,6 +46,7 @@ class Cluster(Resource):
     pools: dict[str, "Pool"] = field(default_factory=dict)
     running: dict[str, Json] = field(default_factory=dict)  # Operations by pool; "" for the cluster's own.
     upgraded: Upgrade | None = None
+    first_accelerated: str = ""
 
     @property
     def region(self) -> str:
@@ -62,6 +63,20 @@ class Cluster(Resource):
     @property
     def subnetwork(self) -> str:
         return str(self.body["networkConfig"]["subnetwork"])
+
+    def notice(self, pool: "Pool") -> bool:
+        """Whether this pool has just become the one that scenarios call FIRST."""
+        if self.first_accelerated or not (pool.machine.tpu or "accelerators" in pool.config):
+            return False
+        self.first_accelerated = pool.name
+        return True
+
+    def pattern(self, name: str) -> str:
+        return self.first_accelerated if name == FIRST else name
+
+    def faults(self, cloud: Cloud) -> Faults:
+        hosts = [fault.model_copy(update={"pool": self.pattern(fault.pool)}) for fault in cloud.scenario.hosts]
+        return cloud.scenario.model_copy(update={"hosts": hosts})
 
     def link(self, project: str, tail: str) -> str:
         kind = "zones" if is_zone(self.location) else "locations"

@@ -130,14 +130,13 @@ def _prepare_subnetwork(cloud: Cloud, subnet: Resource) -> None:
         "privateIpGoogleAccess": False,
         "privateIpv6GoogleAccess": "DISABLE_GOOGLE_ACCESS",
         "purpose": "PRIVATE",
-        "stackType": "IPV4_ONLY",
         "fingerprint": "",
-    }
-    body = subnet.body = defaults | subnet.body
+    } | ({} if subnet.body.get("purpose") == "PRIVATE_NAT" else {"stackType": "IPV4_ONLY"})
+    body = subnet.body = merged(defaults, subnet.body)
     network = _attach(cloud, subnet, "Private Google Access" if body["privateIpGoogleAccess"] else "")
     if (zone := rdma_zone(network)) and region_of(zone) != last(body["region"]):
         raise invalid("resource.region", last(body["region"]), f"The network's profile is for zone {zone}.")
-    if network.body.get("networkProfile", "").endswith("-metal") and body["stackType"] != "IPV6_ONLY":
+    if network.body.get("networkProfile", "").endswith("-metal") and body.get("stackType") != "IPV6_ONLY":
         raise invalid("resource.network", network.name, "Its network profile does not allow new subnetworks.")
     secondary = {
         entry.get("rangeName", ""): entry.get("ipCidrRange", "") for entry in body.get("secondaryIpRanges", [])
@@ -169,7 +168,7 @@ def _prepare_firewall(cloud: Cloud, firewall: Resource) -> None:
         "description": "",
         "logConfig": {"enable": False},
     }
-    body = firewall.body = defaults | firewall.body
+    body = firewall.body = merged(defaults, firewall.body)
     _attach(cloud, firewall, "VPC firewall rules")
     if bool(body.get("allowed")) == bool(body.get("denied")):
         raise invalid("resource.allowed", "", "Exactly one of allowed and denied must be specified.")
@@ -193,7 +192,7 @@ def _prepare_firewall(cloud: Cloud, firewall: Resource) -> None:
 
 
 def _prepare_router(cloud: Cloud, router: Resource) -> None:
-    body = router.body = {"encryptedInterconnectRouter": False} | router.body
+    body = router.body = merged({"encryptedInterconnectRouter": False}, router.body)
     network = _attach(cloud, router, "Cloud Routers")
     defaults = {"type": "PUBLIC", "endpointTypes": ["ENDPOINT_TYPE_VM"], "enableEndpointIndependentMapping": False}
     body["nats"] = [defaults | nat for nat in body.get("nats", [])]
@@ -222,7 +221,7 @@ def _prepare_router(cloud: Cloud, router: Resource) -> None:
 
 
 def _prepare_address(cloud: Cloud, address: Resource) -> None:
-    body = address.body = {"status": "RESERVED", "networkTier": "PREMIUM", "labelFingerprint": ""} | address.body
+    body = address.body = merged({"status": "RESERVED", "networkTier": "PREMIUM", "labelFingerprint": ""}, address.body)
     if (body.get("purpose"), body.get("addressType")) != ("VPC_PEERING", "INTERNAL"):
         raise invalid(
             "resource.purpose", body.get("purpose", ""), "The sandbox has only INTERNAL ranges for VPC_PEERING."
@@ -236,7 +235,7 @@ def _prepare_address(cloud: Cloud, address: Resource) -> None:
 
 
 def _prepare_endpoint_group(cloud: Cloud, group: Resource) -> None:
-    group.body = {"networkEndpointType": "GCE_VM_IP_PORT", "size": 0} | group.body
+    group.body = merged({"networkEndpointType": "GCE_VM_IP_PORT", "size": 0}, group.body)
     _attach(cloud, group)
     if "subnetwork" in group.body:
         home = f"projects/{group.project}/regions/{region_of(last(group.body['zone']))}/subnetworks"

@@ -27,9 +27,8 @@ class _Strikes(dict[PoolFault, _Record]):
 
 def strike(cloud: Cloud, pool: Pool, *kinds: str) -> PoolFault | None:
     """The fault, if any, that meets this request."""
-    accelerated = pool.machine.tpu or "accelerators" in pool.config
     for fault in cloud.scenario.pools:
-        if fault.fault in kinds and fnmatchcase(pool.name, fault.name) and (accelerated or not fault.accelerators_only):
+        if fault.fault in kinds and fnmatchcase(pool.name, pool.cluster.pattern(fault.name)):
             record = cloud.state(_Strikes).setdefault(fault, _Record(time.time()))
             if _lasts(cloud, fault) and record.times != fault.times:
                 record.times += 1
@@ -37,10 +36,18 @@ def strike(cloud: Cloud, pool: Pool, *kinds: str) -> PoolFault | None:
     return None
 
 
+def forget_lifted(cloud: Cloud) -> None:
+    """A fault that is lifted and played again starts afresh."""
+    strikes = cloud.state(_Strikes)
+    for fault in strikes.keys() - cloud.scenario.pools:
+        del strikes[fault]
+
+
 def _lasts(cloud: Cloud, fault: PoolFault) -> bool:
-    over = fault.until and time.time() >= fault.until.timestamp()
-    spent = fault.seconds is not None and cloud.since(cloud.state(_Strikes)[fault].first) >= fault.seconds
-    return fault in cloud.scenario.pools and not (over or spent)
+    record = cloud.state(_Strikes).get(fault)
+    if record is None or (fault.until and time.time() >= fault.until.timestamp()):
+        return False
+    return fault.seconds is None or cloud.since(record.first) < fault.seconds
 
 
 def check_room(cloud: Cloud, pool: Pool, target: int) -> None:

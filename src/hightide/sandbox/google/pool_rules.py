@@ -43,7 +43,7 @@ def build(cloud: Cloud, cluster: Cluster, given: Json) -> Pool:
         "locations": cluster.body["locations"],
         "maxPodsConstraint": cluster.body["defaultMaxPodsConstraint"],
         "networkConfig": {"subnetwork": cluster.subnetwork},
-        "upgradeSettings": {"strategy": "SURGE"} | ({} if "upgradeSettings" in given else {"maxSurge": 1}),
+        "upgradeSettings": {"strategy": "SURGE"} | ({} if given.get("upgradeSettings") else {"maxSurge": 1}),
         "selfLink": cluster.link(cluster.project, f"clusters/{cluster.name}/nodePools/{name}"),
     }
     body = merged(defaults, given)
@@ -299,7 +299,7 @@ def _extra_networks(cloud: Cloud, pool: Pool, extra: list[Json]) -> None:
         zone = networks.rdma_zone(network)
         require(zone is None or pool.zones == [zone], f'Network "{network.name}" can be used only in zone {zone}.')
         unique = subnet if zone else network
-        shared = unique.path in seen and subnet.body["stackType"] != "IPV6_ONLY"
+        shared = unique.path in seen and subnet.body.get("stackType") != "IPV6_ONLY"
         require(not shared, f'The {unique.kind} "{unique.name}" is used by more than one interface.')
         seen.add(unique.path)
         rdma += zone is not None
@@ -333,7 +333,7 @@ def _marks(cloud: Cloud, pool: Pool) -> None:
     }
     for (key, value), applies in added.items():
         if applies and all(taint["key"] != key for taint in taints):
-            config.setdefault("taints", taints).append({"key": key, "value": value, "effect": "NO_SCHEDULE"})
+            config["taints"] = [*config.get("taints", []), {"key": key, "value": value, "effect": "NO_SCHEDULE"}]
     if dig(pool.cluster.body, "workloadIdentityConfig.workloadPool"):
         config.setdefault("workloadMetadataConfig", {"mode": "GKE_METADATA"})
     else:

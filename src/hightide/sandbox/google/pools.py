@@ -34,6 +34,8 @@ def create(cloud: Cloud, cluster: Cluster, given: Json) -> Json:
         raise ApiError(409, f"Already exists: {cluster.path}/nodePools/{given['name']}.")
     pool = pool_rules.build(cloud, cluster, given)
     operations.admit(cloud, cluster, pool.name)
+    if cluster.notice(pool):
+        cloud.spawn(cluster.inside.set_faults(cluster.faults(cloud)))
     require(
         not nodes.strike(cloud, pool, "invalid"), f'Node pool "{pool.name}" has an invalid value for field "config".'
     )
@@ -94,9 +96,6 @@ def change(cloud: Cloud, pool: Pool, kind: str, body: Json) -> Json:
         require(not problem, f'Reservation "{reservation.spec.name}" does not match: {problem}.')
     operations.admit(cloud, pool.cluster, pool.name)
     target = -(-pool.target * len(draft.zones) // len(pool.zones))
-    target = (
-        max(target, _limit(draft, "Min")) if not draft.slice_hosts or not _limit(draft, "Min") else draft.slice_hosts
-    )
     nodes.check_room(cloud, pool, target)
     replaces = body["version"] != pool.body["version"] or any(
         draft.config.get(k) != pool.config.get(k) for k in _REPLACES_NODES
@@ -143,8 +142,8 @@ def forget(cloud: Cloud, pool: Pool) -> None:
 
 def grow(cloud: Cloud, pool: Pool, count: int) -> None:
     """Act as the cluster autoscaler. A queued pool waits for a ProvisioningRequest, which nothing here serves."""
-    target = pool.slice_hosts or min(count, _limit(pool, "Max"))
-    scales = _limit(pool, "Max") and not dig(pool.body, "queuedProvisioning.enabled")
+    target = pool.slice_hosts or min(count, _ceiling(pool))
+    scales = _ceiling(pool) and not dig(pool.body, "queuedProvisioning.enabled")
     if scales and target > pool.target and _is_idle(pool):
         with suppress(ApiError):
             nodes.check_room(cloud, pool, target)
@@ -184,8 +183,8 @@ def _settle_quietly(cloud: Cloud, pool: Pool, delay: float = 0) -> None:
     cloud.spawn(work())
 
 
-def _limit(pool: Pool, which: str) -> int:
-    """The autoscaler's `Min` or `Max` for the whole pool; 0 if it is off."""
+def _ceiling(pool: Pool) -> int:
+    """The most nodes that the autoscaler may give the pool; 0 if it is off."""
     scaling = pool.body.get("autoscaling", {})
-    zonal = scaling.get(f"{which.lower()}NodeCount", 0) * len(pool.zones)
-    return int(scaling.get(f"total{which}NodeCount", zonal)) if scaling.get("enabled") else 0
+    zonal = scaling.get("maxNodeCount", 0) * len(pool.zones)
+    return int(scaling.get("totalMaxNodeCount", zonal)) if scaling.get("enabled") else 0

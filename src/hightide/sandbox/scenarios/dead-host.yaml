@@ -1,3 +1,3 @@
-description: One host of each accelerator pool never becomes Ready, until the pool is made again.
+description: One host of the first accelerator pool never becomes Ready, until the pool is made again.
 hosts:
-  - {fault: not-ready, times: 1}
+  - {pool: FIRST, fault: not-ready, times: 1}

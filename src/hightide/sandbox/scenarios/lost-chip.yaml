@@ -1,3 +1,3 @@
-description: One host of each accelerator pool has lost a chip, until the pool is made again.
+description: One host of the first accelerator pool has lost a chip, until the pool is made again.
 hosts:
-  - {fault: missing-chip, times: 1}
+  - {pool: FIRST, fault: missing-chip, times: 1}

@@ -1,3 +1,3 @@
-description: The first accelerator pool finds no machines and stays in ERROR. Capacity returns after 25 minutes.
+description: The first accelerator pool finds no machines and ends in ERROR. Capacity returns after 25 minutes.
 pools:
-  - {fault: stockout, accelerators_only: true, times: 1, seconds: 1500}
+  - {name: FIRST, fault: stockout, seconds: 1500}
