@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from google.api_core import exceptions
 from google.cloud import container_v1
@@ -123,6 +125,15 @@ def test_gkes_own_upgrade_blocks_pools_while_it_runs(gke):
     gke.sandbox.play({"upgrade": {"seconds": NEVER}})
     with pytest.raises(Refused, match="incompatible operation"):
         gke.pool("late")
+
+
+def test_an_exclusion_holds_off_an_upgrade_that_respects_it(gke):
+    now = datetime.now(UTC)
+    policy = exclusion((now + timedelta(days=1)).isoformat(), now.isoformat())
+    gke.do("POST", f"{CLUSTER}:setMaintenancePolicy", {"maintenancePolicy": policy})
+    for respects, status in ((True, "RUNNING"), (False, "RECONCILING")):
+        gke.sandbox.play({"upgrade": {"seconds": NEVER, "respects_exclusions": respects}})
+        assert gke.get(CLUSTER)["status"] == status
 
 
 def test_leftovers_outlive_the_cluster_and_block_its_network(gke):

@@ -15,11 +15,13 @@ from tests.sandbox.rest import NEVER, PROJECT, Refused
 DATA = Path(__file__).parents[3] / "shared" / "data"
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the recordings are not beside this checkout")
 
+# Not currentNodeCount: in the recordings it trails the pools by an operation or more.
 KEY_FIELDS = """
     kind status state done operationType description zone location region network subnetwork error.code error.status
     autoCreateSubnetworks networkProfile routingConfig.routingMode ipCidrRange privateIpGoogleAccess purpose stackType
-    resourceLabels addonsConfig.gcsFuseCsiDriverConfig addonsConfig.gcpFilestoreCsiDriverConfig workloadIdentityConfig
-    networkConfig.subnetwork defaultMaxPodsConstraint ipAllocationPolicy.useIpAliases currentNodeCount initialNodeCount
+    resourceLabels addonsConfig.gcsFuseCsiDriverConfig addonsConfig.gcpFilestoreCsiDriverConfig
+    workloadIdentityConfig.workloadPool
+    networkConfig.subnetwork defaultMaxPodsConstraint ipAllocationPolicy.useIpAliases initialNodeCount
     controlPlaneEndpointsConfig.dnsEndpointConfig.allowExternalTraffic autoscaling.enabled autoscaling.maxNodeCount
     autoscaling.minNodeCount autoscaling.locationPolicy management upgradeSettings maxPodsConstraint podIpv4CidrSize
     config.machineType config.diskType config.diskSizeGb config.imageType config.metadata config.oauthScopes
@@ -86,7 +88,8 @@ def field(body, key):
 def replay(rest, path):
     """Yields the outcome of each exchange."""
     rest.sandbox.reset()
-    rest.sandbox.supply(PROJECT, [], existing=[{"kind": "network", "name": "default"}])
+    # The recorded project's default network has no routing configuration.
+    rest.sandbox.supply(PROJECT, [], existing=[{"kind": "network", "name": "default", "body": {"routingConfig": None}}])
     skipped = {index for indexes in SKIPPED.get(path.stem, {}).values() for index in indexes}
     operation, groups = {}, []
     for index, each in enumerate(exchanges(path)):

@@ -47,11 +47,13 @@ def test_conditions_need_version_3(rest, projects):
     ],
 )
 def test_members_must_exist(rest, member, text):
+    rest.sandbox.play({"unconfirmed_rules": True})
     with pytest.raises(Refused, match=text):
         grant(rest, member)
 
 
 def test_the_identity_pool_comes_with_the_first_cluster(gke):
+    gke.sandbox.play({"unconfirmed_rules": True})
     member = f"serviceAccount:{PROJECT}.svc.id.goog[default/job]"
     assert grant(gke, member)["bindings"][0]["members"] == [member]
 

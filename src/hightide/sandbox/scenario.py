@@ -131,6 +131,7 @@ class Scenario(Faults):
     description: str = ""
     kubernetes: bool = True
     supply: bool = True
+    unconfirmed_rules: bool = False
     projects: list[str] = Field(default=[])
     durations: dict[str, NonNegativeFloat] = Field(default={})
     operation_cap: PositiveInt = 100

@@ -65,7 +65,10 @@ def _create(cloud: Cloud, project: str, thing: Existing) -> Resource | None:
 
     match thing.kind:
         case "network":
-            return in_compute(networks.NETWORKS, "global", {"autoCreateSubnetworks": thing.name == "default"})
+            usual = {"autoCreateSubnetworks": True, "description": "Default network for the project"}
+            return in_compute(
+                networks.NETWORKS, "global", usual if thing.name == "default" else {"autoCreateSubnetworks": False}
+            )
         case "subnetwork":
             network = f"projects/{project}/global/networks/{thing.network}"
             blocks = {name: block for name, block in {"": thing.cidr, **thing.secondary_ranges}.items() if block}

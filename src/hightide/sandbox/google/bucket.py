@@ -103,6 +103,6 @@ class Bucket(Resource):
 
 
 def checksums(data: bytes) -> Json:
-    crc = google_crc32c.value(data).to_bytes(4)  # type: ignore[no-untyped-call]
+    crc = google_crc32c.value(data).to_bytes(4)
     sums = {"md5Hash": hashlib.md5(data, usedforsecurity=False).digest(), "crc32c": crc}
     return {key: base64.b64encode(checksum).decode() for key, checksum in sums.items()}

@@ -90,7 +90,10 @@ def _passes(item: Json, expression: str) -> bool:
             raise unsupported(f"the filter {expression}")
         value, wanted = dig(item, found[1], ""), found[3] or found[4] or found[5] or ""
         text = str(value).lower() if isinstance(value, bool) else str(value)
-        equal = re.fullmatch(wanted, text) is not None if found[2] in (" eq ", " ne ") else text == wanted
+        try:
+            equal = re.fullmatch(wanted, text) is not None if found[2] in (" eq ", " ne ") else text == wanted
+        except re.error:
+            raise invalid("filter", expression, "Invalid list filter expression.") from None
         if equal != (found[2] in ("=", " eq ")):
             return False
     return True

@@ -91,7 +91,8 @@ def account_exists(cloud: Cloud, email: str) -> bool:
 def _check_member(cloud: Cloud, member: str) -> None:
     require(_MEMBER.fullmatch(member), f"The member {member} is of an unknown type.", "invalid")
     if pool := _POOL.search(member):
-        require(pool[1] in cloud.state(IdentityPools), f"Identity Pool does not exist ({pool[1]}).", "invalid")
+        exists = pool[1] in cloud.state(IdentityPools) or not cloud.scenario.unconfirmed_rules
+        require(exists, f"Identity Pool does not exist ({pool[1]}).", "invalid")
     elif member.startswith("serviceAccount:"):
         email = member.removeprefix("serviceAccount:")
         require(account_exists(cloud, email), f"Service account {email} does not exist.", "invalid")
@@ -99,7 +100,10 @@ def _check_member(cloud: Cloud, member: str) -> None:
 
 def held(cloud: Cloud, permissions: list[str]) -> Json:
     """The answer to testIamPermissions."""
-    require(len(permissions) <= 100, "At most 100 permissions can be tested at once.")
+    require(
+        len(permissions) <= 100 or not cloud.scenario.unconfirmed_rules,
+        "At most 100 permissions can be tested at once.",
+    )
     for permission in permissions:
         require(re.fullmatch(r"\w+\.\w+\.\w+", permission), f"Permission {permission} is not valid for this resource.")
     granted = [permission for permission in permissions if not cloud.denies(permission)]

@@ -3,20 +3,15 @@
 import re
 
 from hightide.sandbox import hardware
-from hightide.sandbox.google import capacity, constraints, networks, places, policies, versions
-from hightide.sandbox.google.capacity import Capacity
+from hightide.sandbox.google import claims, constraints, places, policies, pool_networks, versions
 from hightide.sandbox.google.cloud import Cloud
-from hightide.sandbox.google.collection import path_of
 from hightide.sandbox.google.errors import ApiError, require
-from hightide.sandbox.google.gke import Claim, Cluster, Pool
+from hightide.sandbox.google.gke import Cluster, Pool
 from hightide.sandbox.google.values import COMPUTE, Json, check_labels, dig, digest, is_name, is_zone, merged, region_of
 
 _SCOPES = (
     *("devstorage.read_only", "logging.write", "monitoring"),
     *("service.management.readonly", "servicecontrol", "trace.append"),
-)
-_RESERVATION = re.compile(
-    r"(?:projects/([^/]+)/reservations/)?([^/]+)(?:/reservationBlocks/([^/]+)(?:/reservationSubBlocks/([^/]+))?)?"
 )
 _LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"([a-z0-9][-a-z0-9.]*/)?{_LABEL_WORD}", re.ASCII)
@@ -52,7 +47,7 @@ def build(cloud: Cloud, cluster: Cluster, given: Json) -> Pool:
     pool = Pool("node_pool", name, f"{cluster.path}/nodePools/{name}", cluster.project, body, cluster=cluster)
     complete(cloud, pool)
     _check_account(cloud, pool)
-    pool.claim = _claim(cloud, pool)
+    pool.claim = claims.of(cloud, pool)
     count = body.get("initialNodeCount", 0)
     require(not (count and pool.config.get("flexStart")), "Flex start node pools must be created with zero nodes.")
     check_size(pool, count)
@@ -66,7 +61,17 @@ def complete(cloud: Cloud, pool: Pool) -> None:
         require(in_region, f'Location "{zone}" is not a zone in the region of the cluster.')
     kind = pool.config["machineType"]
     require(places.machine(cloud, kind), f'Machine type "{kind}" is not available in zone "{pool.zones[0]}".')
-    for step in (_version, _boot_disk, _gpus, _local_ssds, _placement, _provisioning, _autoscaling, _networks, _marks):
+    for step in (
+        _version,
+        _boot_disk,
+        _gpus,
+        _local_ssds,
+        _placement,
+        _provisioning,
+        _autoscaling,
+        pool_networks.complete,
+        _marks,
+    ):
         step(cloud, pool)
     stem = f"gke-{pool.cluster.name[:16]}-{pool.name[:16]}"
     zones = f"{COMPUTE}projects/{pool.project}/zones"
@@ -250,65 +255,6 @@ def _autoscaling(cloud: Cloud, pool: Pool) -> None:
     scaling.setdefault("locationPolicy", "ANY" if pool.config.get("spot") else "BALANCED")
 
 
-def _networks(cloud: Cloud, pool: Pool) -> None:
-    cluster, settings, machine = pool.cluster, pool.body["networkConfig"], pool.machine
-    pods = int(dig(pool.body, "maxPodsConstraint.maxPodsPerNode", 0))
-    require(8 <= pods <= 256, f"Maximum pods per node must be between 8 and 256, not {pods}.")
-    pool.body["podIpv4CidrSize"] = 32 - (2 * pods - 1).bit_length()
-    allocation = cluster.body["ipAllocationPolicy"]
-    subnet = cloud.find("subnetwork", cluster.subnetwork)
-    ranges = {r["rangeName"]: r["ipCidrRange"] for r in (subnet.body.get("secondaryIpRanges", []) if subnet else [])}
-    ranges[allocation["clusterSecondaryRangeName"]] = allocation["clusterIpv4CidrBlock"]
-    name = settings.setdefault("podRange", allocation["clusterSecondaryRangeName"])
-    if not settings.get("createPodRange"):
-        require(name in ranges, f'Secondary range "{name}" does not exist in subnetwork "{cluster.subnetwork}".')
-        settings["podIpv4CidrBlock"] = ranges[name]
-    if dig(cluster.body, "privateClusterConfig.enablePrivateNodes"):
-        settings.setdefault("enablePrivateNodes", True)
-    if not settings.get("enablePrivateNodes"):
-        constraints.enforce(cloud, "compute.vmExternalIpAccess", "nodes with external addresses")
-    extra = settings.get("additionalNodeNetworkConfigs", [])
-    if profile := settings.get("acceleratorNetworkProfile"):
-        what, is_new = "An accelerator network profile", pool.name not in cluster.pools
-        require(profile == "auto", f'Unknown accelerator network profile "{profile}".')
-        require(not (extra and is_new), f"{what} cannot be combined with additional node networks.")
-        require(machine.family in ("a3", "a4", "a4x", "ct6e", "tpu7x"), f"{what} is not supported on {machine.name}.")
-        require(
-            dig(cluster.body, "networkConfig.datapathProvider") == "ADVANCED_DATAPATH", f"{what} needs Dataplane V2."
-        )
-        require(versions.at_least(pool.body["version"], "1.34.1-gke.2037000"), f"{what} needs GKE 1.34.1-gke.2037000.")
-        require(len(pool.zones) == 1, f"{what} needs a node pool in exactly one zone.")
-        require(cluster.network.startswith(f"projects/{pool.project}/"), f"{what} is not supported on Shared VPC.")
-    elif extra:
-        require(dig(cluster.body, "networkConfig.enableMultiNetworking"), "Additional networks need multi-networking.")
-        _extra_networks(cloud, pool, extra)
-
-
-def _extra_networks(cloud: Cloud, pool: Pool, extra: list[Json]) -> None:
-    machine, cluster, rdma = pool.machine, pool.cluster, 0
-    host = cluster.network.split("/")[1]
-    seen = {cluster.network}
-    for entry in extra:
-        network = cloud.find("network", path_of(cloud, entry.get("network", ""), f"projects/{host}/global/networks"))
-        home = f"projects/{host}/regions/{cluster.region}/subnetworks"
-        subnet = cloud.find("subnetwork", path_of(cloud, entry.get("subnetwork", ""), home))
-        if network is None or subnet is None or subnet.busy or network.path not in subnet.uses:
-            raise ApiError(
-                400, f'Subnetwork "{entry.get("subnetwork")}" was not found in network "{entry.get("network")}".'
-            )
-        zone = networks.rdma_zone(network)
-        require(zone is None or pool.zones == [zone], f'Network "{network.name}" can be used only in zone {zone}.')
-        unique = subnet if zone else network
-        shared = unique.path in seen and subnet.body.get("stackType") != "IPV6_ONLY"
-        require(not shared, f'The {unique.kind} "{unique.name}" is used by more than one interface.')
-        seen.add(unique.path)
-        rdma += zone is not None
-        pool.uses |= {network.path, subnet.path}
-    require(rdma in (0, machine.rdma_nics), f"{machine.name} has {machine.rdma_nics} RDMA interfaces, not {rdma}.")
-    most = machine.extra_nics if machine.rdma_nics else max(machine.extra_nics, min(max(machine.cpus, 2), 10) - 1)
-    require(len(extra) <= most, f"{machine.name} can have at most {most} additional network interfaces.")
-
-
 def _marks(cloud: Cloud, pool: Pool) -> None:
     config, machine = pool.config, pool.machine
     gpu = config.get("accelerators", [{}])[0].get("acceleratorType")
@@ -350,50 +296,3 @@ def _check_account(cloud: Cloud, pool: Pool) -> None:
         )
         raise ApiError(400, message)
     pool.config["oauthScopes"] = sorted(pool.config["oauthScopes"])
-
-
-def _claim(cloud: Cloud, pool: Pool) -> Claim | None:
-    affinity = pool.config.get("reservationAffinity", {})
-    kind, values = affinity.get("consumeReservationType", "ANY_RESERVATION"), affinity.get("values", [])
-    if kind != "SPECIFIC_RESERVATION":
-        require(not values, "Reservation names can be given only with SPECIFIC_RESERVATION.")
-        return _any_claim(cloud, pool, kind)
-    require(affinity.get("key") == "compute.googleapis.com/reservation-name", "Unknown reservation affinity key.")
-    found = _RESERVATION.fullmatch(values[0]) if len(values) == 1 else None
-    if not found:
-        raise ApiError(400, f"Reservation affinity {values} must hold one NAME or projects/PROJECT/reservations/NAME.")
-    owner, name, block, sub_block = found.groups("")
-    for zone in reversed(pool.zones):
-        path = f"projects/{cloud.project(owner or pool.project)}/zones/{zone}/reservations/{name}"
-        reservation = capacity.find(cloud, path)
-        if reservation is None or (block and not reservation.sub_blocks(block, sub_block)):
-            raise ApiError(404, f'Reservation "{values[0]}" was not found in zone {zone}.')
-        require(reservation.spec.specific, f'Reservation "{name}" cannot be consumed by name.')
-        require(not (problem := mismatch(pool, reservation)), f'Reservation "{name}" does not match: {problem}.')
-    return Claim(path, block, sub_block)
-
-
-def _any_claim(cloud: Cloud, pool: Pool, kind: str) -> Claim | None:
-    if kind == "ANY_RESERVATION_THEN_FAIL":
-        require(versions.at_least(pool.body["version"], "1.36.0-gke.3204000"), f"{kind} needs GKE 1.36.0-gke.3204000.")
-    if kind == "NO_RESERVATION" or pool.config.get("spot"):
-        return None
-    for each in capacity.in_project(cloud, pool.project) if not pool.machine.tpu else []:
-        fits = each.exists and not each.spec.specific and pool.zones == [each.spec.zone] and not mismatch(pool, each)
-        if fits and each.free(Claim(each.path)) >= pool.body.get("initialNodeCount", 0):
-            return Claim(each.path)
-    if kind == "ANY_RESERVATION_THEN_FAIL":
-        pool.defect = "No matching reservation has enough resources."
-    return None
-
-
-def mismatch(pool: Pool, reservation: Capacity) -> str:
-    """How the pool's machines differ from those reserved. TPUs are reserved as chips of a family."""
-    gpu = pool.config.get("accelerators", [None])[0]
-    pairs: dict[str, tuple[object, object]] = {"machine family": (reservation.machine.family, pool.machine.family)}
-    if not pool.machine.tpu:
-        pairs["machine type"] = reservation.machine.name, pool.machine.name
-        pairs["accelerators"] = reservation.gpus, gpu and (gpu["acceleratorType"], int(gpu["acceleratorCount"]))
-    if not pool.machine.tpu and pool.machine.family != "a4x":
-        pairs["local SSD count"] = reservation.local_ssds, pool.local_ssds
-    return "; ".join(f"its {what} is {theirs}, not {ours}" for what, (theirs, ours) in pairs.items() if theirs != ours)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from hightide.sandbox.google import capacity, gke_networks, nodes, pool_rules
+from hightide.sandbox.google import capacity, claims, gke_networks, nodes, pool_rules
 from hightide.sandbox.google import gke_operations as operations
 from hightide.sandbox.google.cloud import Cloud
 from hightide.sandbox.google.errors import ApiError, require, unsupported
@@ -92,7 +92,7 @@ def change(cloud: Cloud, pool: Pool, kind: str, body: Json) -> Json:
     pool_rules.complete(cloud, draft)
     reservation = pool.claim and capacity.find(cloud, pool.claim.path)
     if reservation:
-        problem = "its zone differs" if draft.zones != pool.zones else pool_rules.mismatch(draft, reservation)
+        problem = "its zone differs" if draft.zones != pool.zones else claims.mismatch(draft, reservation)
         require(not problem, f'Reservation "{reservation.spec.name}" does not match: {problem}.')
     operations.admit(cloud, pool.cluster, pool.name)
     target = -(-pool.target * len(draft.zones) // len(pool.zones))
