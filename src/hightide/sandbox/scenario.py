@@ -45,6 +45,8 @@ DURATIONS = {
     "node_pool": (180, 30, 120),
     "filestore": (240, 60, 120),
     "lustre": (600, 120, 300),
+    "batch_job": (90, 20, 20),  # To start, cancel and delete.
+    "batch_task": (30, 0, 0),
 }
 
 
@@ -105,6 +107,15 @@ class PoolFault(_Entry):
     recovers: bool = True
 
 
+class BatchFault(_Entry):
+    name: str = "*"
+    fault: Literal["no-tasks", "quota", "preemption", "exit"]
+    task: NonNegativeInt | None = None
+    exit_code: PositiveInt = 1
+    times: PositiveInt | None = None
+    seconds: NonNegativeFloat | None = None
+
+
 class Upgrade(_Entry):
     seconds: PositiveFloat = 600
     at: AwareDatetime | None = None
@@ -138,6 +149,7 @@ class Scenario(Faults):
     token_lifetime: PositiveFloat = 3600
     reservations: list[Reservation] = Field(default=[])
     pools: list[PoolFault] = Field(default=[])
+    batch: list[BatchFault] = Field([])
     upgrade: Upgrade | None = None
     leftovers: list[Literal["firewall", "network_endpoint_group", "peering"]] = Field(default=[])
     connection_in_use: bool = False

@@ -1,10 +1,12 @@
 """Every service that the sandbox serves. To add one, write its module and name it here."""
 
 from hightide.sandbox.google import (
+    batch,
     compute,
     container,
     filestore,
     iam,
+    logging,
     lustre,
     resourcemanager,
     servicenetworking,
@@ -22,4 +24,6 @@ SERVICES = (
     servicenetworking.api,
     filestore.api,
     lustre.api,
+    batch.api,
+    logging.api,
 )

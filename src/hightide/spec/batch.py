@@ -1,0 +1,177 @@
+"""From what the user names, or pastes, to the request for a Batch TPU job."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Self
+
+from hightide.spec import batch_fields as fields
+from hightide.spec import batch_rules as rules
+from hightide.spec.batch_short import KEYS, ShortJob
+from hightide.spec.document import Document, Location, parse_document, read_bytes
+from hightide.spec.model import Rules, dotted, unknown, validate
+from hightide.spec.problems import InputError, Problem
+from hightide.spec.values import Json
+
+MARK = "hightide-job"
+"""The label that says a job is ours. Its value is a digest of the rest of the request."""
+SPOT_RETRIES = 3
+
+_FORMS = {
+    "project": (r"([a-z0-9.-]+:)?[a-z0-9][-a-z0-9]{4,28}[a-z0-9]", "a project id"),
+    "location": (r"[a-z]+-[a-z]+[0-9]+", "a region such as `us-central1`"),
+    "name": (r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "at most 63 lowercase letters, digits and hyphens, from a letter"),
+}
+
+
+@dataclass(frozen=True)
+class JobName:
+    project: str
+    location: str
+    name: str
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            if not value:
+                raise InputError(f"the job's {key} is unknown; give --{key}")
+            _check(key, value)
+
+    @classmethod
+    def parse(cls, job: str, project: str | None = None, location: str | None = None) -> Self:
+        """From a full resource name, or from an id with its project and location."""
+        match job.split("/"):
+            case ["projects", owner, "locations", region, "jobs", name]:
+                return cls(owner, region, name)
+        return cls(project or "", location or "", job)
+
+    @property
+    def parent(self) -> str:
+        return f"projects/{self.project}/locations/{self.location}"
+
+    def __str__(self) -> str:
+        return f"{self.parent}/jobs/{self.name}"
+
+
+@dataclass(frozen=True)
+class Job:
+    project: str | None
+    location: str
+    name: str
+    body: Json
+    warnings: list[Problem]
+
+    @property
+    def path(self) -> JobName:
+        return JobName(self.project or "", self.location, self.name)
+
+    @property
+    def digest(self) -> str:
+        return str(self.body["labels"][MARK])
+
+
+def bundled() -> dict[str, Path]:
+    folder = Path(str(resources.files("hightide.configs"))) / "batch"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_job(
+    source: str,
+    project: str | None = None,
+    location: str | None = None,
+    name: str | None = None,
+    fetch: Callable[[str], bytes] | None = None,
+) -> Job:
+    """`source` is a path, a `gs://` URI, a bundled name, or YAML or JSON text."""
+    for key, value in ("project", project), ("location", location), ("name", name):
+        if value:
+            _check(key, value)
+    document = _parse(*_content(source, fetch))
+    short = None if _is_request(document.data) else validate(ShortJob, document)
+    body = _read(document, short.request() if short else document.data)
+    keys = KEYS if short else {}
+    if problems := _problems(document, rules.broken_rules(body), keys):
+        raise InputError(problems)
+    zone = str(rules.zone_of(body))
+    region = zone.rpartition("-")[0]
+    if location and location != region:
+        raise InputError(f"the job's zone, {zone}, is not in the location {location}; use --location {region}")
+    _retry_preemptions(body)
+    digest = _mark(body)
+    return Job(
+        project or (short.project if short else None),
+        region,
+        name or f"{short.name if short else 'job'}-{digest[:10]}",
+        body,
+        _problems(document, rules.doubts(body), keys),
+    )
+
+
+def _check(key: str, value: str) -> None:
+    pattern, description = _FORMS[key]
+    if not re.fullmatch(pattern, value):
+        raise InputError(f"the {key} `{value}` must be {description}")
+
+
+def _content(source: str, fetch: Callable[[str], bytes] | None) -> tuple[bytes | str, str]:
+    if source.startswith("gs://") and fetch:
+        return fetch(source), source
+    if "\n" in source or source.lstrip().startswith("{"):
+        return source, "job"
+    # Unlike Path, os.path answers False for a name that is too long.
+    if os.path.exists(source) and not os.path.isdir(source):  # noqa: PTH110, PTH112
+        return read_bytes(Path(source)), source
+    if source in bundled():
+        return read_bytes(bundled()[source]), source
+    raise InputError(f"{source}: no such file, and {unknown('bundled job', source, bundled())}")
+
+
+def _parse(content: bytes | str, file: str) -> Document:
+    """YAML reads JSON's lines well enough, but not its tabs or its escaped pairs."""
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError):
+        return parse_document(content, file)
+    spaced = content.replace("\t", " ") if isinstance(content, str) else content.replace(b"\t", b" ")
+    return Document(file, data, parse_document(spaced, file).lines)
+
+
+def _is_request(data: object) -> bool:
+    return isinstance(data, dict) and any(fields.camel(key) in ("taskGroups", "allocationPolicy") for key in data)
+
+
+def _read(document: Document, request: Json) -> Json:
+    found: list[tuple[str | Location, str]] = []
+    given = {key: value for key, value in request.items() if fields.camel(key) not in fields.OUTPUT_ONLY}
+    body: Json = fields.read(given, fields.JOB, (), lambda *complaint: found.append(complaint))
+    if found:
+        raise InputError(_problems(document, iter(found), {}))
+    return body
+
+
+def _problems(document: Document, found: Rules, keys: dict[str | Location, str]) -> list[Problem]:
+    problems = []
+    for field, message in found:
+        blamed = keys.get(field, field)
+        place = (blamed,) if isinstance(blamed, str) else blamed
+        problems.append(document.problem(place, f"{dotted(place)}: {message}"))
+    return sorted(problems, key=lambda problem: problem.line or 0)
+
+
+def _retry_preemptions(body: Json) -> None:
+    """Batch's own retry runs only the task that was preempted, and goes on when no worker is watching."""
+    task = rules.at(body, rules.TASK)
+    if rules.at(body, rules.MODEL) in rules.SPOT and not task.keys() & {"maxRetryCount", "lifecyclePolicies"}:
+        task["maxRetryCount"] = SPOT_RETRIES
+        task["lifecyclePolicies"] = [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [rules.PREEMPTED]}}]
+
+
+def _mark(body: Json) -> str:
+    labels = body.setdefault("labels", {})
+    labels.pop(MARK, None)
+    labels[MARK] = digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:32]
+    return digest
