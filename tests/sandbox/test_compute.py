@@ -113,6 +113,13 @@ def test_a_subnet_changes_only_in_the_allowed_ways(gke):
     assert (gke.get(path)["ipCidrRange"], gke.get(path)["secondaryIpRanges"]) == ("10.0.0.0/16", ranges)
 
 
+def test_an_unknown_field_passes_only_if_it_is_empty(rest):
+    rest.network(initialNatIps=[])
+    assert "initialNatIps" not in rest.get(f"{GLOBAL}/networks/net")
+    with pytest.raises(Refused, match="Unknown name"):
+        rest.network("other", initialNatIps=["a"])
+
+
 def test_a_disk_only_grows(rest):
     rest.do("POST", f"{IN_ZONE}/disks", HYPERDISK)
     with pytest.raises(Refused, match="must be larger"):

@@ -38,7 +38,7 @@ SKIPPED = {
     "compute-future-reservation-gcloud": {NO_RESERVING: range(99)},
     "compute-router-nat-private": {
         "Network Connectivity Center is not emulated": [*range(4, 12), *range(49, 57)],
-        "its spoke still held the network": range(61, 99),
+        "deletions kept failing, seemingly because of its spoke": range(61, 99),
         "these follow from a refused request": [30, 31, 33, 34],
     },
 }

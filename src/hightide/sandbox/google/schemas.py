@@ -95,6 +95,8 @@ class _Walk:
         result: Json = {}
         for given, value in body.items():
             key = given if given in properties else re.sub(r"_(.)", lambda match: match[1].upper(), given)
+            if key not in properties and proto is None and value in (None, []):
+                continue  # Terraform's provider sends Compute Engine empty fields of its own.
             if key not in properties:
                 message = f"Invalid JSON payload received. Unknown name \"{given}\" at '{path}': Cannot find field."
                 raise ApiError(400, message, reason="invalid")
