@@ -44,7 +44,7 @@ class Document:
         place = tuple(location)
         while place and place not in self.lines:
             place = place[:-1]
-        return Problem(message, self.file, self.lines.get(place, 1))
+        return Problem(message, self.file, self.lines.get(place))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -151,13 +151,20 @@ class _Reader:
                 message = f"`{key.value}` is already set on line {own[key.value][0].start_mark.line + 1}; keep one"
                 self.duplicates.append(Problem(message, self.file, key.start_mark.line + 1))
             else:
-                own[key.value] = key, item
+                own[self.text(key)] = key, item
         return merged | own
+
+    def text(self, node: ScalarNode) -> str:
+        # JSON escapes a character beyond the first 65,536 as two halves, which YAML leaves apart.
+        try:
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            self.refuse(node, "a `\\u` escape is only half of a character")
 
     def scalar(self, node: ScalarNode) -> Any:
         tag = str(node.tag).removeprefix(_TAG)
         if tag in ("str", "timestamp", "value", "merge"):
-            return node.value
+            return self.text(node)
         if tag not in ("null", "bool", "int", "float"):
             self.refuse(node, f"the tag `{node.tag}` is not supported")
         try:

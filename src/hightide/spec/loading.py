@@ -2,19 +2,25 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.nodes import ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from hightide.spec.config import Config
-from hightide.spec.document import Document, parse_document, parse_documents, read_bytes, read_document
-from hightide.spec.model import unknown, validate
+from hightide.spec.document import MAX_BYTES, Document, parse_document, parse_documents, read_bytes, read_document
+from hightide.spec.model import Model, unknown, validate
 from hightide.spec.problems import InputError, Problem
 from hightide.spec.software import is_kubernetes_object
 from hightide.spec.values import Json
+
+_LONG_KEYS = ("firewall", "jobs", "install", "command", "objects", "values", "extra")
 
 
 @dataclass(frozen=True)
@@ -57,16 +63,57 @@ def load(source: Source, fetch: Callable[[str], bytes] | None = None) -> Loaded:
 
 def as_data(config: Config) -> Json:
     """The shortest data that reads back as this configuration."""
-    return config.model_dump(mode="json", exclude_defaults=True)
+    data: Json = _in_reading_order(config, config.model_dump(mode="json", exclude_defaults=True))
+    return data
 
 
-def to_yaml(data: object) -> str:
+def _in_reading_order(value: object, data: Any) -> Any:
+    if isinstance(value, list):
+        return [_in_reading_order(*pair) for pair in zip(value, data, strict=True)]
+    if not isinstance(value, Model):
+        return data
+    own = type(value).__annotations__
+    keys = sorted(data, key=lambda key: (key != "name", key != "kind", key in _LONG_KEYS, key not in own))
+    return {key: _in_reading_order(getattr(value, key), data[key]) for key in keys}
+
+
+def to_yaml(data: object, quoted: bool = False) -> str:
+    """With `quoted`, all text is in quotes, so that it stays text wherever it is pasted."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Quoted if quoted else _Readable
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 120
+    # A folded line would not survive being pasted, and reads no better.
+    yaml.width = MAX_BYTES
     yaml.dump(data, text)
     return text.getvalue()
+
+
+class _Quoted(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def text(self, text: str) -> ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"')
+
+
+class _Readable(_Quoted):
+    def text(self, text: str) -> ScalarNode:
+        # kubectl and Helm would read these words as true or false.
+        if not text.replace("\n", "").isprintable() or text.lower() in ("y", "n", "yes", "no", "on", "off"):
+            return super().text(text)
+        if "\n" in text and text != text.lstrip():
+            return super().text(text)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+    def sequence(self, items: list[Any]) -> SequenceNode:
+        words = all(isinstance(item, str) and re.fullmatch(r"\w[-\w./]*(:\w[-\w]*)?", item) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, words and len(str(items)) < 80)
+
+
+_Quoted.add_representer(str, _Quoted.text)
+_Readable.add_representer(str, _Readable.text)
+_Readable.add_representer(list, _Readable.sequence)
 
 
 def read_objects(content: bytes | str, file: str) -> list[Json]:

@@ -46,12 +46,18 @@ def validate(model: type[M], document: Document) -> M:
     try:
         return model.model_validate(document.data)
     except ValidationError as invalid:
-        problems = []
-        for error in invalid.errors():
-            # Unions add their tag to the location; tags are written in angle brackets.
-            place = [part for part in error["loc"] if not str(part).startswith(("<", "[key]"))]
-            problems.append(document.problem(place, f"{dotted(place) or 'the file'}: {_wording(error)}"))
+        problems = [
+            document.problem(place, f"{dotted(place) or 'the file'}: {message}") for place, message in mistakes(invalid)
+        ]
         raise InputError(sorted(problems, key=lambda problem: problem.line or 0)) from None
+
+
+def mistakes(invalid: ValidationError) -> list[tuple[Location, str]]:
+    # Unions add their tag to the location; tags are written in angle brackets.
+    return [
+        (tuple(part for part in error["loc"] if not str(part).startswith(("<", "[key]"))), _wording(error))
+        for error in invalid.errors()
+    ]
 
 
 def dotted(place: Sequence[str | int]) -> str:
@@ -68,9 +74,10 @@ def unknown(what: str, given: object, known: Iterable[str]) -> str:
 def _repeated_names(data: dict[str, Any]) -> Rules:
     for key, items in data.items():
         if isinstance(items, list):
-            names = [item.get("name") if isinstance(item, dict) else None for item in items]
-            for index, name in enumerate(names):
-                if name is not None and name in names[:index]:
+            first: dict[str, int] = {}
+            for index, item in enumerate(items):
+                name = item.get("name") if isinstance(item, dict) else None
+                if name is not None and first.setdefault(str(name), index) != index:
                     yield (key, index, "name"), f"`{name}` is used twice; give each entry its own name"
 
 
@@ -85,7 +92,7 @@ def _wording(error: Any) -> str:
             return "is required; give it a value"
         case "model_type" | "dict_type":
             return "must be a mapping of `key: value` lines"
-        case "list_type":
+        case "list_type" | "tuple_type":
             return "must be a list, such as `[a, b]`"
         case "rule" | "value_error":
             return str(error["msg"]).removeprefix("Value error, ")

@@ -50,7 +50,7 @@ def parse_duration(value: Any) -> timedelta:
     text = str(value).strip().lower()
     if text != "0" and not re.fullmatch(f"({_AMOUNT})+", text):
         raise ValueError(f"`{value}` must be a duration with a unit (s, m, h or d), such as `90m` or `1h30m`")
-    return timedelta(seconds=sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text)))
+    return timedelta(seconds=round(sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))))
 
 
 def format_duration(duration: timedelta) -> str:
@@ -83,6 +83,16 @@ def _cidr(value: str) -> str:
     if interface.ip != interface.network.network_address:
         raise ValueError(f"`{value}` is not the start of its range; write `{interface.network}` or `{interface.ip}/32`")
     return str(interface.network)
+
+
+def _with_octals(value: Any) -> Any:
+    """Kubernetes and Helm read a file mode such as `0644` as octal."""
+    if isinstance(value, dict):
+        return {key: _with_octals(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_octals(item) for item in value]
+    spelling = getattr(value, "text", "")
+    return int(spelling, 8) if re.fullmatch("0[0-7]+", spelling) else value
 
 
 AS_TEXT = BeforeValidator(as_text)
@@ -118,7 +128,7 @@ CloudLabels = dict[
 ]
 LabelKey = Annotated[Text, matching(r"([a-z0-9][-a-z0-9.]*/)?[^\W_]([-\w.]{0,61}[^\W_])?", "a Kubernetes label key")]
 LabelValue = Annotated[Text, matching(r"([^\W_]([-\w.]{0,61}[^\W_])?)?", "a Kubernetes label value")]
-Freeform = Annotated[Json, AfterValidator(lambda value: json.loads(json.dumps(value, allow_nan=False)))]
+Freeform = Annotated[Json, AfterValidator(lambda value: json.loads(json.dumps(_with_octals(value), allow_nan=False)))]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
 Duration = Annotated[
     timedelta,

@@ -1,0 +1,356 @@
+"""The `gke-cluster` module."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic.alias_generators import to_camel
+
+from hightide.spec.blueprint.draft import At, Draft, Vpc, last_part, present
+from hightide.spec.blueprint.firewall import find_vpc
+from hightide.spec.blueprint.module import ENUM, Enum, Labels, Module, Settings, Texts, ignored, refused
+from hightide.spec.blueprint.nodes import ALL_SCOPES, TIMEOUT, Taint, Upgrades, int64, node_extra, per_zone, zones_of
+from hightide.spec.blueprint.vpcs import Interface, existing_vpc, extra_networks, register
+from hightide.spec.model import Model
+from hightide.spec.values import Count, Json, Positive, Text
+
+PATHWAYS_POOL = "cpu-np"
+INFERENCE_GATEWAY = (
+    "https://github.com/kubernetes-sigs/gateway-api-inference-extension/releases/download/v1.0.0/manifests.yaml"
+)
+_WORKLOAD_METRICS = "POD", "DAEMONSET", "DEPLOYMENT", "STATEFULSET", "STORAGE", "HPA", "CADVISOR", "KUBELET", "JOBSET"
+
+
+class Exclusion(Model):
+    name: Text
+    start_time: Text
+    end_time: Text | None = None
+    exclusion_scope: Enum = "NO_UPGRADES"
+    exclusion_end_time_behavior: Annotated[Literal["UNTIL_END_OF_SUPPORT"], ENUM] | None = None
+
+
+class AuthorizedNetwork(Model):
+    cidr_block: Text
+    display_name: Any = ignored("ranges are not named")
+
+
+class NodeCount(Model):
+    total_min_nodes: Count = 2
+    total_max_nodes: Positive = 10
+
+
+class NetworkNames(Model):
+    gvnic_prefix: Text = ""
+    gvnic_start_index: Count = 1
+    gvnic_postfix: Text = ""
+    rdma_prefix: Text = ""
+    rdma_start_index: Count = 0
+    rdma_postfix: Text = ""
+
+
+class Dns(Model):
+    cluster_dns: Enum = "KUBE_DNS"
+    cluster_dns_scope: Enum | None = None
+    cluster_dns_domain: Text | None = None
+    additive_vpc_scope_dns_domain: Text | None = None
+
+
+class NetworkPolicy(Model):
+    enabled: bool = False
+    provider: Enum | None = None
+
+
+class Cluster(Settings):
+    cluster_name: Text | None = None
+    name_suffix: Text = ""
+    prefix_with_deployment_name: bool = True
+    zone: Text | None = None
+    cluster_availability_type: Annotated[Literal["REGIONAL", "ZONAL"], ENUM] = "REGIONAL"
+    labels: Labels = None
+    namespace: Text = "default"
+    release_channel: Enum = "UNSPECIFIED"
+    min_master_version: Text | None = None
+    version_prefix: Text | None = None
+    maintenance_start_time: Text = "09:00"
+    maintenance_exclusions: tuple[Exclusion, ...] = ()
+
+    network_id: Text | None = None
+    subnetwork_self_link: Text | None = None
+    pods_ip_range_name: Text = "pods"
+    services_ip_range_name: Text = "services"
+    additional_networks: tuple[Interface, ...] = ()
+    k8s_network_names: NetworkNames = NetworkNames(gvnic_prefix="gvnic-", rdma_prefix="rdma-")
+    enable_multi_networking: bool | None = None
+    enable_dataplane_v2: bool | None = None
+    enable_private_nodes: bool = True
+    enable_private_endpoint: bool = True
+    enable_private_ipv6_google_access: bool = True
+    enable_master_global_access: bool = False
+    enable_external_dns_endpoint: bool | None = None
+    gcp_public_cidrs_access_enabled: bool = False
+    master_authorized_networks: tuple[AuthorizedNetwork, ...] = ()
+    master_ipv4_cidr_block: Text | None = None
+    default_max_pods_per_node: Count | None = None
+    cloud_dns_config: Dns | None = None
+    network_policy: NetworkPolicy = NetworkPolicy()
+    enable_fqdn_network_policy: bool = False
+
+    service_account_email: Text | None = None
+    service_account_scopes: Texts = ALL_SCOPES
+    configure_workload_identity_sa: bool = False
+    k8s_service_account_name: Text = "workload-identity-k8s-sa"
+    authenticator_security_group: Text | None = None
+    enable_shielded_nodes: bool = True
+
+    enable_filestore_csi: bool = False
+    enable_gcsfuse_csi: bool = False
+    enable_managed_lustre_csi: bool = False
+    enable_parallelstore_csi: bool = False
+    enable_persistent_disk_csi: bool = True
+    enable_ray_operator: bool = False
+    enable_gcfs: bool = False
+    enable_node_local_dns_cache: bool | None = None
+    enable_inference_gateway: bool = False
+    enable_pathways_for_tpus: bool = False
+    enable_slice_controller: bool = False
+    enable_ml_diagnostics: bool = False
+    enable_vertical_pod_autoscaling: bool = False
+    enable_k8s_beta_apis: Texts = ()
+    enable_dcgm_monitoring: bool = True
+    monitoring_components: tuple[Enum, ...] = ("SYSTEM_COMPONENTS", *_WORKLOAD_METRICS)
+    auto_monitoring_scope: Enum | None = None
+    autoscaling_profile: Enum | None = None
+
+    system_node_pool_name: Text = "system"
+    system_node_pool_machine_type: Text = "e2-standard-4"
+    system_node_pool_node_count: NodeCount = NodeCount()
+    system_node_pool_disk_size_gb: Count | None = None
+    system_node_pool_disk_type: Text | None = None
+    system_node_pool_taints: tuple[Taint, ...] | None = None
+    system_node_pool_kubernetes_labels: Labels = None
+    system_node_pool_image_type: Enum = "COS_CONTAINERD"
+    system_node_pool_enable_secure_boot: bool = True
+    system_node_pool_zones: Texts = ()
+    upgrade_settings: Upgrades | None = None
+
+    timeout_create: Any = ignored(TIMEOUT)
+    timeout_update: Any = ignored(TIMEOUT)
+    cluster_reference_type: Any = ignored("it concerns Terraform alone")
+    machine_mappings_json: Any = ignored("hightide has its own table of machines")
+    system_node_pool_enabled: bool = refused("the add-ons and checks need a system pool", True)
+    cluster_autoscaling: Any = refused("a window could not close the pools that auto-provisioning makes")
+    deletion_protection: bool = refused("a window ends by deleting the cluster", False)
+    networking_mode: Enum = refused("clusters are VPC-native", "VPC_NATIVE")
+
+    def translate(self, module: Module, draft: Draft) -> Json:
+        if draft.cluster:
+            module.stop("", "is a second cluster; a configuration has one, so split the blueprint")
+        prefix = self.prefix(draft) if self.prefix_with_deployment_name else ""
+        name = self.cluster_name or "-".join(filter(None, [prefix, self.name_suffix]))
+        zonal = self.cluster_availability_type == "ZONAL"
+        if zonal and not self.zone:
+            module.refuse("zone", "is required for a ZONAL cluster")
+        if self.zone:
+            draft.zones.insert(0, module.at("zone", self.zone))
+        self._connect(module, draft)
+        draft.cluster = self
+        draft.cluster_account = module.at("service_account_email", self.service_account_email)
+        drivers = {"gcsfuse": self.enable_gcsfuse_csi, "filestore": self.enable_filestore_csi}
+        drivers |= {"lustre": self.enable_managed_lustre_csi, "parallelstore": self.enable_parallelstore_csi}
+        channel = "none" if self.release_channel == "UNSPECIFIED" else self.release_channel
+        cluster = {
+            "name": None if name == draft.deployment else module.at("name_suffix", name),
+            "zonal": module.at("cluster_availability_type", zonal),
+            "channel": module.at("release_channel", channel),
+            "version": self._version(module),
+            "dataplane_v2": self._dataplane_v2(module),
+            "private_nodes": self.enable_private_nodes,
+            "csi": [driver for driver, enabled in drivers.items() if enabled],
+            "system_pool": self._system_pool(module),
+            "maintenance_exclusions": [
+                module.at(
+                    ("maintenance_exclusions", index),
+                    {"name": one.name, "start": one.start_time, "end": one.end_time, "scope": one.exclusion_scope},
+                )
+                for index, one in enumerate(self.maintenance_exclusions)
+            ],
+            "extra": present(self._network_extra(module) | self._feature_extra()),
+        }
+        draft.config |= {
+            "cluster": module.at("", cluster),
+            "namespace": module.at("namespace", self.namespace),
+            "accounts": {"kubernetes": module.at("k8s_service_account_name", self.k8s_service_account_name)},
+            "authorized_cidrs": [
+                module.at(("master_authorized_networks", index, "cidr_block"), one.cidr_block)
+                for index, one in enumerate(self.master_authorized_networks)
+            ],
+        }
+        self._companions(module, draft)
+        location = self.zone if zonal else draft.region
+        cluster_id = f"projects/{draft.project}/locations/{location}/clusters/{name}"
+        return {
+            "cluster_id": cluster_id,
+            "gke_cluster_exists": True,
+            "gke_version": self.min_master_version or self.version_prefix,
+            "system_node_pool_id": f"{cluster_id}/nodePools/{self.system_node_pool_name}",
+            "k8s_service_account_name": self.k8s_service_account_name if self.configure_workload_identity_sa else None,
+            **self.model_dump(include={"namespace", "enable_pathways_for_tpus", "enable_slice_controller"}),
+        }
+
+    def _connect(self, module: Module, draft: Draft) -> None:
+        network, subnet = last_part(self.network_id or ""), last_part(self.subnetwork_self_link or "")
+        if network and subnet and not any((network, subnet) in vpc.nics for vpc in draft.vpcs):
+            owner = re.search("projects/([^/]+)/", self.network_id or "")
+            register(module, existing_vpc(module, network, owner[1] if owner else draft.project, network, subnet))
+        main = find_vpc(module, "network_id", None if subnet else network, subnet)
+        assert main.as_main is not None
+        for kind, name in (("pods", self.pods_ip_range_name), ("services", self.services_ip_range_name)):
+            main.as_main[f"{kind}_range"] = module.at(f"{kind}_ip_range_name", name)
+            if name in main.secondary:
+                main.as_main[f"{kind}_cidr"] = main.secondary.pop(name)
+            elif main.ranges:
+                module.warn(
+                    f"{kind}_ip_range_name", f"the subnet has no range `{name}`, so hightide's default is added"
+                )
+        for name, at in main.secondary.items():
+            draft.problems.append(at.place.problem(f"`{name}` is not supported: only pods and Services get a range"))
+        draft.main_vpc = main
+        self._attach(module, extra_networks(module, self.additional_networks))
+
+    def _attach(self, module: Module, vpcs: list[Vpc]) -> None:
+        names = self.k8s_network_names.model_dump()
+        numbers = {kind: names[f"{kind}_start_index"] for kind in ("gvnic", "rdma")}
+        for vpc in vpcs:
+            kind = "rdma" if "kind" in vpc.as_extra else "gvnic"
+            first, numbers[kind] = numbers[kind], numbers[kind] + len(vpc.nics)
+            module.draft.attached[vpc.name] = [
+                f"{names[f'{kind}_prefix']}{number}{names[f'{kind}_postfix']}" for number in range(first, numbers[kind])
+            ]
+
+    def _version(self, module: Module) -> At | None:
+        if self.min_master_version:
+            return module.at("min_master_version", self.min_master_version)
+        if self.version_prefix:
+            return module.at("version_prefix", self.version_prefix.removesuffix("-gke.").rstrip(".-"))
+        module.warn("version_prefix", "is not set, so the cluster starts at GKE's default version, not the Toolkit's")
+        return None
+
+    def _dataplane_v2(self, module: Module) -> bool:
+        several = bool(self.additional_networks or self.enable_multi_networking)
+        if self.additional_networks and self.enable_multi_networking is False:
+            module.refuse("enable_multi_networking", "must be true with `additional_networks`")
+        enabled = several if self.enable_dataplane_v2 is None else self.enable_dataplane_v2
+        if not enabled and (several or self.enable_fqdn_network_policy):
+            module.refuse("enable_dataplane_v2", "must be true for several networks and for FQDN network policies")
+        if enabled and self.network_policy.enabled:
+            module.refuse("network_policy", "Dataplane V2 enforces network policies itself; remove this")
+        return enabled
+
+    def _system_pool(self, module: Module) -> At:
+        def at(name: str) -> At:
+            return module.at(f"system_node_pool_{name}", getattr(self, f"system_node_pool_{name}"))
+
+        if self.system_node_pool_taints is None:
+            module.warn("system_node_pool_taints", "the Toolkit's default taint is left out, so add-ons can run there")
+        count, zones = self.system_node_pool_node_count, self.system_node_pool_zones
+        setting = "system_node_pool_node_count"
+        least, most = per_zone(module, setting, count.total_min_nodes, count.total_max_nodes, zones)
+        sized = self.system_node_pool_disk_size_gb not in (None, 100) or self.system_node_pool_disk_type
+        pool = {
+            "name": at("name"),
+            "machine_type": at("machine_type"),
+            "nodes": max(least, 1),
+            "autoscale": module.at(setting, {"min": least, "max": most}),
+            "disk": {"type": at("disk_type"), "size_gb": at("disk_size_gb")} if sized else None,
+            "labels": at("kubernetes_labels"),
+            "taints": module.at("system_node_pool_taints", [dict(one) for one in self.system_node_pool_taints or ()]),
+            "secure_boot": None if self.system_node_pool_enable_secure_boot else False,
+            "zones": zones_of(module, "system_node_pool_zones", zones),
+            "extra": self._node_extra(),
+        }
+        return module.at("", pool)
+
+    def _node_extra(self) -> Json:
+        extra = node_extra(self.system_node_pool_image_type, self.service_account_scopes, self.upgrade_settings)
+        extra["management"] = {"autoUpgrade": self.release_channel == "UNSPECIFIED" or None}
+        return present(extra | {"maxPodsConstraint": {"maxPodsPerNode": int64(self.default_max_pods_per_node)}})
+
+    def _network_extra(self, module: Module) -> Json:
+        if self.enable_external_dns_endpoint is False:
+            module.refuse("enable_external_dns_endpoint", "must be true: hightide reaches the cluster through it")
+        elif self.enable_external_dns_endpoint is None:
+            module.warn("enable_external_dns_endpoint", "is turned on for hightide to reach the cluster; IAM guards it")
+        public = not self.enable_private_endpoint
+        authorized = {"gcpPublicCidrsAccessEnabled": self.gcp_public_cidrs_access_enabled or None}
+        dns, policy = self.cloud_dns_config, self.network_policy
+        return {
+            "controlPlaneEndpointsConfig": {
+                "ipEndpointsConfig": {
+                    "enablePublicEndpoint": None if public == bool(self.master_authorized_networks) else public,
+                    "globalAccess": self.enable_master_global_access or None,
+                    "authorizedNetworksConfig": authorized,
+                }
+            },
+            "privateClusterConfig": {"masterIpv4CidrBlock": self.master_ipv4_cidr_block},
+            "networkPolicy": dict(policy) if policy.enabled else None,
+            "networkConfig": {
+                "privateIpv6GoogleAccess": (
+                    "PRIVATE_IPV6_GOOGLE_ACCESS_TO_GOOGLE" if self.enable_private_ipv6_google_access else None
+                ),
+                "enableMultiNetworking": self.enable_multi_networking or None,
+                "enableFqdnNetworkPolicy": self.enable_fqdn_network_policy or None,
+                "gatewayApiConfig": {"channel": "CHANNEL_STANDARD" if self.enable_inference_gateway else None},
+                "dnsConfig": dns and {to_camel(key): value for key, value in dns},
+            },
+        }
+
+    def _feature_extra(self) -> Json:
+        def switch(value: bool, usual: bool = False) -> Json | None:
+            return None if value == usual else {"enabled": value}
+
+        monitoring = {"monitoring_components", "enable_dcgm_monitoring", "auto_monitoring_scope"}
+        components = dict.fromkeys([*self.monitoring_components, *["DCGM"] * self.enable_dcgm_monitoring])
+        group = self.authenticator_security_group
+        return {
+            "resourceLabels": self.labels,
+            "maintenancePolicy": {"window": {"dailyMaintenanceWindow": {"startTime": self.maintenance_start_time}}},
+            "addonsConfig": {
+                "gcePersistentDiskCsiDriverConfig": switch(self.enable_persistent_disk_csi, True),
+                "dnsCacheConfig": {"enabled": self.enable_node_local_dns_cache},
+                "sliceControllerConfig": switch(self.enable_slice_controller),
+                "networkPolicyConfig": {"disabled": False if self.network_policy.enabled else None},
+            },
+            "shieldedNodes": switch(self.enable_shielded_nodes, True),
+            "verticalPodAutoscaling": switch(self.enable_vertical_pod_autoscaling),
+            "managedMachineLearningDiagnosticsConfig": switch(self.enable_ml_diagnostics),
+            "nodePoolDefaults": {"nodeConfigDefaults": {"gcfsConfig": switch(self.enable_gcfs)}},
+            "enableK8sBetaApis": {"enabledApis": self.enable_k8s_beta_apis},
+            "authenticatorGroupsConfig": {"enabled": True, "securityGroup": group} if group else None,
+            "autoscaling": {"autoscalingProfile": self.autoscaling_profile},
+            "defaultMaxPodsConstraint": {"maxPodsPerNode": int64(self.default_max_pods_per_node)},
+            "monitoringConfig": {
+                "componentConfig": {"enableComponents": list(components)},
+                "managedPrometheusConfig": {
+                    "enabled": True,
+                    "autoMonitoringConfig": {"scope": self.auto_monitoring_scope},
+                },
+            }
+            if monitoring & self.model_fields_set
+            else None,
+        }
+
+    def _companions(self, module: Module, draft: Draft) -> None:
+        if self.enable_ray_operator:
+            draft.config["addons"]["ray"] = "managed"
+        if self.enable_inference_gateway:
+            draft.add(
+                "install", module.where("enable_inference_gateway"), "inference-gateway", {"url": INFERENCE_GATEWAY}
+            )
+        if self.enable_ml_diagnostics:
+            metadata = {"name": self.namespace, "labels": {"managed-mldiagnostics-gke": "true"}}
+            objects = [{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]
+            draft.add("install", module.where("enable_ml_diagnostics"), "ml-diagnostics", {"objects": objects})
+        if self.enable_pathways_for_tpus:
+            zones = self.system_node_pool_zones
+            pool: Json = {"name": PATHWAYS_POOL, "machine_type": "n4-standard-64", "zones": zones}
+            pool |= {"autoscale": {"max": 100 // (len(zones) or 1) or 1}, "max_pods": self.default_max_pods_per_node}
+            draft.config["pools"].append(module.at("enable_pathways_for_tpus", pool))

@@ -1,0 +1,94 @@
+"""Which VPC is the cluster's, and which give its nodes more NICs."""
+
+from typing import Any
+
+from hightide.spec.blueprint.draft import At, Draft, Vpc, last_part, slug
+from hightide.spec.blueprint.module import Enum, Module
+from hightide.spec.model import Model
+from hightide.spec.values import Text
+
+
+class Interface(Model):
+    """An entry of `additional_networks`. GKE has no use for the fields that only VMs take."""
+
+    network: Text | None = None
+    subnetwork: Text | None = None
+    subnetwork_project: Text | None = None
+    nic_type: Enum = "GVNIC"
+    network_ip: Any = None
+    stack_type: Any = None
+    queue_count: Any = None
+    access_config: Any = None
+    ipv6_access_config: Any = None
+    alias_ip_range: Any = None
+
+
+def existing_vpc(module: Module, name: str, project: str, network: str, subnet: str) -> Vpc:
+    shared = {"existing": True, "subnet": subnet, "project": None if project == module.draft.project else project}
+    return Vpc(module.place, slug(name), [(network, subnet)], shared | {"network": network}, shared | {"name": network})
+
+
+def register(module: Module, vpc: Vpc) -> None:
+    for other in module.draft.vpcs:
+        if not other.as_extra.get("existing") and other.nics[0][0] == vpc.nics[0][0]:
+            module.stop("network_name", f"`{other.name}` also makes a VPC named {vpc.nics[0][0]}; rename one")
+    module.draft.vpcs.append(vpc)
+
+
+def extra_networks(module: Module, interfaces: tuple[Interface, ...]) -> list[Vpc]:
+    """The networks that `additional_networks` lists. One that no module makes must exist."""
+    nics = [(last_part(one.network or ""), last_part(one.subnetwork or "")) for one in interfaces]
+    found: list[Vpc] = []
+    while (position := sum(len(vpc.nics) for vpc in found)) < len(nics):
+        (network, subnet), interface = nics[position], interfaces[position]
+        if not (network and subnet):
+            module.stop("additional_networks", "an entry needs `network` and `subnetwork`, as `*_gke` outputs have")
+        vpc = next((vpc for vpc in module.draft.vpcs if (network, subnet) in vpc.nics), None)
+        if vpc is None:
+            vpc = existing_vpc(module, subnet, interface.subnetwork_project or module.draft.project, network, subnet)
+            register(module, vpc)
+        if vpc is module.draft.main_vpc or vpc in found or nics[position : position + len(vpc.nics)] != vpc.nics:
+            module.stop("additional_networks", f"must list each subnet of `{vpc.name}` once, in order, as extra NICs")
+        if ("RDMA" in interface.nic_type) != ("kind" in vpc.as_extra):
+            module.refuse("additional_networks", f"is not supported: {interface.nic_type} on the VPC {network}")
+        found.append(vpc)
+    return found
+
+
+def finish_networks(draft: Draft) -> None:
+    main = draft.main_vpc
+    if main is None or main.as_main is None:
+        return
+    rules = main.firewall
+    cidr = main.service_access.value.get("cidr") if main.service_access else None
+    if rules and cidr and any(at.value["kind"] == "lustre" for at in draft.config["storage"]):
+        # hightide adds this rule itself.
+        ours = {"ranges": [cidr.value], "allow": ["tcp:988"], "target_tags": ()}
+        rules = [rule for rule in rules if any(rule.value.get(key) != value for key, value in ours.items())]
+    draft.config["network"] = At(main.place, main.as_main | {"firewall": rules, "service_access": main.service_access})
+    order = list(draft.attached)
+    extras = [vpc for vpc in draft.vpcs if vpc is not main]
+    draft.config["extra_networks"], numbers = [], {"gvnic": 1, "rdma": 0}
+    for vpc in sorted(extras, key=lambda vpc: order.index(vpc.name) if vpc.name in order else len(order)):
+        if vpc.as_extra.get("existing") and vpc.name not in order and not (vpc.firewall or vpc.service_access):
+            continue
+        for at in filter(None, [*vpc.secondary.values(), vpc.service_access]):
+            draft.problems.append(at.place.problem("is not supported on a VPC other than the cluster's"))
+        kind = "rdma" if "kind" in vpc.as_extra else "gvnic"
+        usual = [f"{kind}-{numbers[kind] + index}" for index in range(len(vpc.nics))]
+        numbers[kind] += len(usual)
+        names = draft.attached.get(vpc.name, usual)
+        entry = {"name": vpc.name, "firewall": vpc.firewall, "kubernetes_names": [] if names == usual else names}
+        draft.config["extra_networks"].append(At(vpc.place, vpc.as_extra | entry))
+        _need_dataplane_v2(draft, vpc)
+
+
+def _need_dataplane_v2(draft: Draft, vpc: Vpc) -> None:
+    cluster = draft.config.get("cluster")
+    if cluster is None or cluster.value["dataplane_v2"]:
+        return
+    if draft.cluster.enable_dataplane_v2 is False or draft.cluster.network_policy.enabled:
+        draft.problems.append(vpc.place.problem("needs the cluster to have Dataplane V2, as every extra network does"))
+    else:
+        cluster.value["dataplane_v2"] = True
+        draft.warnings.append(vpc.place.problem("is made ready for the cluster's pods, which turns Dataplane V2 on"))
