@@ -1,0 +1,99 @@
+"""Whether a reservation, and the blocks and sub-blocks that pools name, have hosts to spare."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hightide.checks.preflight.findings import finding, judge
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.record import Check, CheckStatus
+from hightide.cloud.reservations import SubBlock, sub_blocks
+from hightide.resources.fields import at
+from hightide.spec.reservations import ReservationPath
+from hightide.spec.slices import Slice
+
+
+def _within(path: ReservationPath | None, place: ReservationPath) -> bool:
+    return (
+        path is not None
+        and (path.name, path.project or place.project) == (place.name, place.project)
+        and place.block in (None, path.block)
+        and place.sub_block in (None, path.sub_block)
+    )
+
+
+async def _held(scene: Scene, place: ReservationPath) -> dict[str, int]:
+    """Hosts that each of our node pools has there."""
+    return {
+        name: pool.nodes
+        for name, pool in (await scene.our_pools()).items()
+        if at(pool.body, "config.reservationAffinity.consumeReservationType") == "SPECIFIC_RESERVATION"
+        and _within(ReservationPath.parse(at(pool.body, "config.reservationAffinity.values")[0]), place)
+    }
+
+
+async def room(scene: Scene, target: str, place: ReservationPath, parts: Sequence[Slice], free: int) -> Check:
+    held, free = await _held(scene, place), max(free, 0)
+    parts = [one for one in parts if _within(one.reservation, place)]
+    kept = sum(min(one.nodes, held.get(one.name, 0)) for one in parts)
+    needed, found, spare = sum(one.nodes for one in parts), free + kept, sum(held.values()) - kept
+    target = f"{target} free hosts"
+    if needed <= found:
+        most = sum(one.pool.max_nodes for one in parts)
+        reason = f"the pools can start, but not grow to their `autoscale.max` of {most} hosts"
+        return judge(target, most <= found + spare, needed if most <= found + spare else most, found, reason, "warning")
+    if needed <= found + spare:
+        return finding(
+            target, "warning", needed, found, f"this cluster's other node pools hold {spare}, and must go first"
+        )
+    reason = f"{needed - found} short; lower `count` or `nodes`, or stop what else uses the reservation"
+    return finding(target, "warning" if scene.times else "failed", needed, found, reason)
+
+
+async def of_blocks(
+    scene: Scene, target: str, whole: ReservationPath, zone: str, parts: Sequence[Slice]
+) -> list[Check]:
+    checks: list[Check] = []
+    places = [one for one in dict.fromkeys(part.reservation for part in parts) if one and one.block]
+    unchosen = [one for one in parts if one.pool.sub_blocks == "auto" and one.sub_block_key is None]
+    free: dict[tuple[str | None, str | None], int] = {}
+    listed: list[SubBlock] = []
+    if any(place.sub_block is None for place in places):
+        for block in await scene.items("ReservationBlocks", project=whole.project, zone=zone, reservation=whole.name):
+            free[block["name"], None] = block.get("count", 0) - block.get("inUseCount", 0)
+    if unchosen or any(place.sub_block for place in places):
+        listed = await scene.once(sub_blocks, scene.cloud.google, whole, zone)
+    by_place = {(path.block, path.sub_block): one for one in listed for path in [ReservationPath.parse(one.path)]}
+    free |= {key: one.free_hosts for key, one in by_place.items()}
+    for place in places:
+        key, name = (place.block, place.sub_block), "/".join(filter(None, [target, place.block, place.sub_block]))
+        if key not in free:
+            known = ", ".join("/".join(filter(None, one)) for one in free if bool(one[1]) == bool(place.sub_block))
+            reason = f"the reservation has no such part; see `gcloud compute reservations blocks list {whole.name}`"
+            checks.append(finding(name, "failed", "/".join(filter(None, key)), known or "none", reason))
+            continue
+        checks.append(await room(scene, name, place, parts, free[key]))
+        if key in by_place and not by_place[key].healthy:
+            reason = "some of its hosts are faulty; prefer a healthy sub-block"
+            checks.append(finding(f"{name} health", "warning", "HEALTHY", "DEGRADED", reason))
+    if unchosen:
+        named = {(place.block, place.sub_block) for place in places}
+        checks.append(
+            await _choice(scene, target, unchosen, [one for key, one in by_place.items() if key not in named], whole)
+        )
+    return checks
+
+
+async def _choice(
+    scene: Scene, target: str, unchosen: Sequence[Slice], listed: Sequence[SubBlock], whole: ReservationPath
+) -> Check:
+    """`sub_blocks: auto` needs a sub-block for each node pool that holds all of its hosts."""
+    sizes = []
+    for one in listed:
+        held = await _held(scene, replace(ReservationPath.parse(one.path), project=whole.project))
+        sizes.append(one.free_hosts + sum(held.values()))
+    placed = 0
+    for hosts in sorted((one.pool.max_nodes for one in unchosen), reverse=True):
+        placed += placed < len(sizes) and hosts <= sorted(sizes, reverse=True)[placed]
+    reason = "too few sub-blocks have enough healthy, free hosts for a node pool; lower `count` or `nodes`"
+    otherwise: CheckStatus = "warning" if scene.times else "failed"
+    return judge(f"{target} sub-blocks", placed == len(unchosen), len(unchosen), placed, reason, otherwise)

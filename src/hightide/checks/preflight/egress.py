@@ -1,0 +1,139 @@
+"""Nodes can pull their images, and this worker can fetch charts and manifests."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from hightide.checks.preflight.findings import each, finding, judge, unverified
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.cloud import in_thread
+from hightide.cloud.helm import is_loopback, is_remote
+from hightide.cloud.record import Check, CheckStatus
+from hightide.resources.fields import at, last_part
+from hightide.resources.mirror import CHART_IMAGES, image_of, qualified
+from hightide.sandbox.programs import ProgramError, program
+from hightide.spec.software import Checks
+
+_TIMEOUT_SECONDS = 5
+_GOOGLES = (".pkg.dev", ".gcr.io")
+
+
+async def check(scene: Scene) -> list[Check]:
+    looks = {"nodes": _nodes(scene)}
+    releases = scene.of_kind("helm_release")
+    sources = [one.body.get("repo") or one.body["chart"] for one in releases if is_remote(one.body)]
+    for source in [*sources, *(one.body["url"] for one in scene.of_kind("manifest"))]:
+        address = urlsplit(source)
+        origin = f"{address.scheme.replace('oci', 'https')}://{address.netloc.rpartition('@')[2]}"
+        if origin not in looks:
+            looks[origin] = _host(scene, origin)
+    if releases:
+        looks["helm"] = in_thread(_helm)
+    checks = await each(looks)
+    for chart in (one.body["chart"] for one in releases if not is_remote(one.body)):
+        if chart.startswith(("/", ".")):
+            there, reason = Path(chart).exists(), "this machine has no such chart; copy it here, or use an address"
+            checks.append(judge(chart, there, "exists", "exists" if there else "missing", reason))
+    return checks
+
+
+def _images(scene: Scene) -> Iterator[str]:
+    config = scene.config
+    wanted = {
+        "jax_image": any(pool.machine.tpu for pool in config.pools),
+        "gpu_image": any(pool.gpus for pool in config.pools),
+        "fio_image": _runs_fio(scene),
+    }
+    yield from (image_of(config, config.checks, field) for field, is_wanted in wanted.items() if is_wanted)
+    yield from (job.image for job in config.jobs if job.run != "manual")
+    for release in scene.of_kind("helm_release"):
+        yield from (at(release.body, f"values.{path}", one) for path, one in CHART_IMAGES.get(release.name, {}).items())
+    for one in scene.of_kind("kubernetes_object"):
+        yield from _images_in(one.body)
+
+
+def _images_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        if isinstance(value.get("image"), str) and "name" in value:
+            yield value["image"]
+        value = list(value.values())
+    for inner in value if isinstance(value, list) else []:
+        yield from _images_in(inner)
+
+
+def _runs_fio(scene: Scene) -> bool:
+    return any(not getattr(volume, "read_only", False) for volume in scene.config.storage)
+
+
+async def _has_nat(scene: Scene) -> bool:
+    config = scene.config
+    if not config.network.existing:
+        return config.network.nat
+    routers = await scene.items("Routers", project=config.network.project or config.project, region=config.region)
+    return any(
+        nat.get("sourceSubnetworkIpRangesToNat") != "LIST_OF_SUBNETWORKS"
+        or any(last_part(one["name"]) == config.subnet_name for one in nat.get("subnetworks", []))
+        for router in routers
+        if last_part(router["network"]) == config.network_name
+        for nat in router.get("nats", [])
+        if nat.get("type") != "PRIVATE"
+    )
+
+
+async def _nodes(scene: Scene) -> list[Check]:
+    config, expected = scene.config, "a way out"
+    if not config.cluster.private_nodes:
+        return [finding("nodes", "passed", expected, "public addresses")]
+    if await _has_nat(scene):
+        return [finding("nodes", "passed", expected, "NAT")]
+    # Someone else's VPC may route out through a proxy, a firewall appliance or another site.
+    status: CheckStatus = "warning" if config.network.existing else "failed"
+    way_out = "add Cloud NAT to the VPC" if config.network.existing else "set `network.nat: true`"
+    own = qualified(f"{config.mirror}/x").partition("/")[0] if config.mirror else None
+    hosts = {qualified(image).partition("/")[0] for image in _images(scene)}
+    outside = ", ".join(sorted(host for host in hosts if host != own and not f".{host}".endswith(_GOOGLES)))
+    reason = f"private nodes without NAT cannot pull from {outside}; {way_out}, or set `mirror` and name images in it"
+    checks = [judge("images", not outside, "Google's registries or the mirror", outside or "those", reason, status)]
+    if own and not f".{own}".endswith(_GOOGLES):
+        checks.append(unverified(f"mirror {own}", "whether nodes without NAT reach it cannot be seen from here"))
+    if _runs_fio(scene):
+        has_fio = config.checks.fio_image != Checks().fio_image
+        reason = f"the default image installs fio with apt; {way_out}, or set `checks.fio_image` to one that has fio"
+        checks.append(judge("fio", has_fio, "an image with fio", config.checks.fio_image, reason, status))
+    return checks
+
+
+async def _host(scene: Scene, origin: str) -> list[Check]:
+    simulated = scene.cloud.connection.simulated
+    if simulated and not is_loopback(origin):
+        skipped = unverified(origin, "nothing leaves loopback in the sandbox", "answers")
+        return [skipped.model_copy(update={"simulated": True})]
+    problem = await in_thread(_probe, origin, simulated)
+    # Once the cluster is up its charts may be installed, and a host that is down must not stop a repair.
+    status: CheckStatus = "warning" if await scene.our_cluster() else "failed"
+    reason = f"this worker cannot reach it ({problem}); open its way out, or set `mirror` or another chart source"
+    return [judge(origin, not problem, "answers", "no answer" if problem else "answers", reason, status)]
+
+
+def _probe(origin: str, simulated: bool) -> str:
+    """Any answer will do, as registries refuse those who have not logged in. No credentials are sent."""
+    import requests
+
+    with requests.Session() as session:
+        session.trust_env = not simulated
+        session.mount(origin, requests.adapters.HTTPAdapter(max_retries=1))
+        try:
+            session.head(origin, timeout=_TIMEOUT_SECONDS, allow_redirects=False)
+        except requests.RequestException as error:
+            return type(error).__name__
+    return ""
+
+
+def _helm() -> list[Check]:
+    try:
+        path = shutil.which("helm") or str(program("helm"))
+    except ProgramError as error:
+        return [finding("helm", "failed", "installed", "missing", f"install helm on this worker's PATH. {error}")]
+    return [finding("helm", "passed", "installed", path)]

@@ -1,0 +1,77 @@
+"""Future reservations: approved, and covering the window."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from hightide.checks.preflight.findings import finding, judge
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.apis import compute
+from hightide.cloud.record import Check, CheckStatus
+from hightide.cloud.reservations import hosts_of, times_of
+from hightide.resources.fields import at, last_part
+from hightide.spec.pool import Pool
+from hightide.spec.reservations import ReservationPath
+from hightide.spec.values import Json
+
+_APPROVED = ("APPROVED", "COMMITTED", "PROCURING", "PROVISIONING", "FULFILLED")
+_UNCERTAIN = ("PENDING_APPROVAL", "PENDING_AMENDMENT_APPROVAL", "FAILED_PARTIALLY_FULFILLED")
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def makes(future: Json, reservation: str) -> bool:
+    made = map(last_part, at(future, "status.autoCreatedReservations", []))
+    return reservation in (future.get("reservationName"), *made)
+
+
+async def behind(scene: Scene, path: ReservationPath, zone: str) -> Json | None:
+    """The future reservation that fills this reservation; of several, the one that ends last."""
+    listed = await scene.items("FutureReservations", project=path.project, zone=zone)
+    return max((one for one in listed if makes(one, path.name)), key=lambda one: times_of(one)[1], default=None)
+
+
+def size(future: Json, pool: Pool) -> int:
+    if "aggregateReservation" in future:
+        return hosts_of(future, pool)[0]
+    return int(at(future, "specificSkuProperties.totalCount", 0))
+
+
+def standing(scene: Scene, future: Json, otherwise: CheckStatus = "failed") -> Iterator[Check]:
+    target, state = f"future_reservation/{future['name']}", at(future, "status.procurementStatus", "unknown")
+    reason = f"Google has not promised its machines; see `gcloud compute future-reservations describe {future['name']}`"
+    yield judge(
+        f"{target} state",
+        state in _APPROVED,
+        "APPROVED",
+        state,
+        reason,
+        "warning" if state in _UNCERTAIN else otherwise,
+    )
+    if scene.times:
+        (start, end), (opens, closes) = times_of(future), scene.times
+        # The part of a window that has passed needs no cover.
+        covers = start <= max(opens, datetime.now(UTC)) and closes <= end
+        expected, found = (f"{moment(first)} to {moment(last)}" for first, last in (scene.times, (start, end)))
+        reason = "it does not cover the window; set `window.future_reservation` to take the times from it"
+        yield judge(f"{target} times", covers, expected, found, reason)
+
+
+async def of_window(scene: Scene, text: str) -> list[Check]:
+    """`window.future_reservation`. A run outside the window does not depend on it, so then it only warns."""
+    config, path = scene.config, ReservationPath.parse(text)
+    target, project, zone = f"future_reservation/{path.name}", path.project or config.project, path.zone or config.zone
+    otherwise: CheckStatus = "failed" if scene.times else "warning"
+    future = await scene.find(
+        compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=path.name
+    )
+    if future is None:
+        reason = f"{project} has none of this name in {zone}; see `gcloud compute future-reservations list`"
+        return [finding(target, otherwise, f"in {project}, {zone}", "missing", reason)]
+    used = sorted({one.reservation.name for one in scene.parts if one.reservation})
+    made = future.get("reservationName") or f"{future.get('namePrefix', path.name)}…"
+    reason = f"no pool uses its reservation, which would bill idle; set a pool's `reservation` to {made}"
+    is_used = any(makes(future, name) for name in used)
+    in_use = judge(f"{target} use", is_used, made, ", ".join(used) or "none", reason, "warning")
+    return [*standing(scene, future, otherwise), in_use]

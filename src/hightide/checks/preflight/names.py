@@ -1,0 +1,65 @@
+"""Names are free or ours, and what is marked `existing` exists."""
+
+from hightide.checks.preflight.findings import each, finding, judge, unverified
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import Denied
+from hightide.cloud.record import Check
+from hightide.resources.base import Resource
+from hightide.resources.bucket import StateBucket
+
+_FREE = "free or ours"
+_OTHERS = "someone else's"
+
+
+async def check(scene: Scene) -> list[Check]:
+    looks = {one.key: _existing(scene, one) if one.attached else _own(scene, one) for one in scene.named}
+    return await each(looks | {"node pools": _pools(scene)})
+
+
+async def _existing(scene: Scene, resource: Resource) -> list[Check]:
+    seen = await scene.observe(resource)
+    if seen == {}:
+        return [unverified(resource.key, "it cannot be read; roles/iam.serviceAccountViewer on it would do", "exists")]
+    if seen is None:
+        where = f" in {resource.location}" if resource.location else ""
+        reason = f"it is taken to exist, but was not found{where}; correct its name, or let hightide create it"
+        return [finding(resource.key, "failed", "exists", "missing", reason)]
+    fault = None if resource.is_busy(seen) else resource.fault(seen)
+    return [judge(resource.key, not fault, "exists", "does not work" if fault else "exists", fault or "")]
+
+
+async def _own(scene: Scene, resource: Resource) -> list[Check]:
+    try:
+        seen = await scene.observe(resource)
+    except Denied as denial:
+        if resource.kind != "bucket" or await _is_projects_bucket(scene, resource.name):
+            raise
+        return [finding(resource.key, "failed", _FREE, _OTHERS, f"{denial} To go on, {_remedy(resource)}.")]
+    if seen is None:
+        return [finding(resource.key, "passed", _FREE, "free")]
+    ours = await in_thread(resource.is_ours, scene.cloud, seen)
+    reason = f"it exists without this cluster's mark; {_remedy(resource)}"
+    return [judge(resource.key, ours, _FREE, "ours" if ours else _OTHERS, reason)]
+
+
+async def _is_projects_bucket(scene: Scene, name: str) -> bool:
+    return any(one["name"] == name for one in await scene.once(scene.cloud.storage.buckets))
+
+
+def _remedy(resource: Resource) -> str:
+    if isinstance(resource, StateBucket):
+        return "set `state_bucket` to another name"
+    if resource.kind == "peering":
+        return "set `network.service_access.existing: true` to use it"
+    can_attach = resource.holds_data or resource.kind in ("network", "subnetwork", "service_account")
+    return "pick another name, or set `existing` to use it" if can_attach else "pick another name"
+
+
+async def _pools(scene: Scene) -> list[Check]:
+    listed = {one["name"] for one in (await scene.our_cluster() or {}).get("nodePools", [])}
+    taken = listed - (await scene.our_pools()).keys()
+    reason = "the cluster has a node pool of this name without its mark; rename the pool, or delete that one"
+    return [
+        finding(f"node_pool/{one.name}", "failed", _FREE, _OTHERS, reason) for one in scene.parts if one.name in taken
+    ]

@@ -1,0 +1,95 @@
+"""The caller may create and delete all that is planned."""
+
+import asyncio
+from collections import defaultdict
+
+from hightide.checks.preflight.findings import each, finding
+from hightide.checks.preflight.needs import COLLECTIONS, KUBERNETES, PROJECT, Need, needs
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.apis import PROJECTS
+from hightide.cloud.cloud import Cloud, in_thread
+from hightide.cloud.errors import Denied
+from hightide.cloud.record import Check, CheckStatus
+from hightide.resources.base import Resource
+from hightide.resources.service_account import account_path
+from hightide.spec.values import Json
+
+_PER_CALL = 100
+
+
+async def check(scene: Scene) -> list[Check]:
+    # Using an account takes no permission to read it.
+    attached = [one for one in scene.named if one.attached and one.kind != "service_account"]
+    return await each({scene.config.project: _planned(scene)} | {one.key: _readable(scene, one) for one in attached})
+
+
+async def _planned(scene: Scene) -> list[Check]:
+    wanted = list(dict.fromkeys(needs(scene, await scene.to_create(*COLLECTIONS))))
+    names = sorted({need.permission for need in wanted})
+    batches = (names[start : start + _PER_CALL] for start in range(0, len(names), _PER_CALL))
+    answers = await asyncio.gather(*(in_thread(_held, scene.cloud, PROJECT, batch) for batch in batches))
+    held = set[str]().union(*answers)
+    lacking: defaultdict[str, list[Need]] = defaultdict(list)
+    for need in wanted:
+        if need.permission not in held:
+            lacking[need.holder].append(need)
+    found = await each({holder: _lacking(scene, holder, missing) for holder, missing in lacking.items()})
+    return found or [finding(scene.config.project, "passed", len(names), len(names))]
+
+
+async def _lacking(scene: Scene, holder: str, missing: list[Need]) -> list[Check]:
+    """What the project does not give may still be given lower down."""
+    project, doubt = scene.config.project, ""
+    command = f"gcloud projects add-iam-policy-binding {project}"
+    if holder == KUBERNETES and await scene.our_cluster():
+        doubt = "the cluster's own RBAC may give this"
+    elif holder in scene.graph and await _seen(scene, scene.graph[holder]) is not None:
+        held = await in_thread(_held, scene.cloud, holder, [need.permission for need in missing])
+        missing = [need for need in missing if need.permission not in held]
+    elif holder.startswith("bucket/"):
+        doubt = "a project's owners and editors get this only on the bucket, once it exists"
+    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for need in missing:
+        groups[need.role, need.only_for].append(need.permission)
+    checks = []
+    for (role, only_for), permissions in groups.items():
+        listed = ", ".join(permissions)
+        status: CheckStatus = "warning" if only_for else "unverified" if doubt else "failed"
+        causes = [f"the caller lacks {listed}", only_for and f"only {only_for} needs it", doubt]
+        remedy = f"run `{command} --member=CALLER --role={role}`"
+        target = project if holder == PROJECT else holder
+        checks.append(finding(target, status, listed, "not granted", "; ".join(filter(None, [*causes, remedy]))))
+    return checks
+
+
+async def _seen(scene: Scene, resource: Resource) -> Json | None:
+    try:
+        return await scene.observe(resource)
+    except Denied:
+        return {} if resource.attached else None
+
+
+def _held(cloud: Cloud, holder: str, permissions: list[str]) -> set[str]:
+    kind, _, name = holder.partition("/")
+    if kind == "bucket":
+        path = f"storage/v1/b/{name}/iam/testPermissions"
+        answer = cloud.google.http_read("storage", "GET", path, permissions=permissions)
+    elif kind == "service_account":
+        path = f"{account_path(name)}:testIamPermissions"
+        answer = cloud.google.http_read("iam", "POST", path, {"permissions": permissions})
+    else:
+        resource = f"projects/{cloud.project}"
+        answer = cloud.google.read(PROJECTS, "test_iam_permissions", resource=resource, permissions=permissions)
+    return set(answer.get("permissions", []))
+
+
+async def _readable(scene: Scene, resource: Resource) -> list[Check]:
+    """What is only attached may lie in another project, so reading it is the test."""
+    prefix, role = COLLECTIONS[resource.kind]
+    try:
+        await scene.observe(resource)
+    except Denied as denial:
+        role = "roles/compute.networkUser" if resource.kind in ("network", "subnetwork") else role
+        reason = f"it cannot be read ({denial}); grant the caller {role} on it or its project"
+        return [finding(resource.key, "failed", f"{prefix}.get", "not granted", reason)]
+    return []

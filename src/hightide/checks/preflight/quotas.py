@@ -1,0 +1,114 @@
+"""There is quota for what does not exist yet. Only a quota whose use is certain can fail."""
+
+from collections import Counter
+
+from hightide.checks.preflight.findings import each, judge, unverified
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.apis import compute
+from hightide.cloud.errors import HightideError
+from hightide.cloud.record import Check, CheckStatus
+from hightide.resources.fields import at
+from hightide.spec.pool import Pool
+from hightide.spec.values import Json
+
+_COUNTED = {"NETWORKS": "network", "SUBNETWORKS": "subnetwork", "FIREWALLS": "firewall", "ROUTERS": "router"}
+_CPUS = {"e2": "CPUS", "n1": "CPUS"} | {one: f"{one.upper()}_CPUS" for one in ("n2", "n2d", "c2", "c2d", "c3")}
+_ACCELERATORS = {
+    "nvidia-tesla-a100": "NVIDIA_A100_GPUS",
+    "nvidia-a100-80gb": "NVIDIA_A100_80GB_GPUS",
+    "nvidia-l4": "NVIDIA_L4_GPUS",
+    **{f"nvidia-tesla-{one}": f"NVIDIA_{one.upper()}_GPUS" for one in ("t4", "p4", "p100", "v100")},
+    "ct4p": "TPU_PODSLICE_V4",
+    "ct5lp": "TPU_LITE_PODSLICE_V5",
+}
+# About what GKE adds for itself: rules for a cluster, and VPCs for a pool with `networks: auto`.
+_GKE_FIREWALLS = 4
+_GKE_NETWORKS = 2
+
+
+async def check(scene: Scene) -> list[Check]:
+    return await each({scene.config.project: _of_project(scene), scene.config.region: _of_region(scene)})
+
+
+def _room(target: str, quota: Json, needed: int, otherwise: CheckStatus, remark: str = "") -> Check:
+    limit, used = int(quota.get("limit", 0)), int(quota.get("usage", 0))
+    left = max(limit - used, 0)
+    reason = (
+        f"{needed - left} short{remark}: {used} of {limit} are in use; "
+        f"free some, or ask for at least {used + needed} at https://console.cloud.google.com/iam-admin/quotas"
+    )
+    return judge(target, needed <= left or limit < 0, needed, left, reason, otherwise)
+
+
+def _unlisted(target: str, needed: int) -> Check:
+    reason = "Compute Engine does not report this quota; see https://console.cloud.google.com/iam-admin/quotas"
+    return unverified(target, reason, needed)
+
+
+async def _of_project(scene: Scene) -> list[Check]:
+    project = await scene.find(compute("Projects"), "get", project=scene.config.project) or {}
+    quotas = {one.get("metric"): one for one in project.get("quotas", [])}
+    live = await scene.our_pools()
+    automatic = any(one.pool.networks == "auto" and one.name not in live for one in scene.parts)
+    own_vpc = not (scene.config.network.project or await scene.our_cluster())
+    by_gke = {"FIREWALLS": _GKE_FIREWALLS * own_vpc, "NETWORKS": _GKE_NETWORKS * automatic}
+    checks = []
+    for metric, kind in _COUNTED.items():
+        needed = len(await scene.to_create(kind))
+        if not (likely := needed + by_gke.get(metric, 0)):
+            continue
+        if metric not in quotas:
+            checks.append(_unlisted(metric, needed))
+        elif (certain := _room(metric, quotas[metric], needed, await _certainty(scene, kind))).status != "passed":
+            checks.append(certain)
+        else:
+            roughly = _room(metric, quotas[metric], likely, "warning", ", counting what GKE is likely to add")
+            checks.append(certain if roughly.status == "passed" else roughly)
+    return checks
+
+
+async def _certainty(scene: Scene, kind: str) -> CheckStatus:
+    """What cannot be read may exist already, and need no more quota."""
+    try:
+        for one in await scene.to_create(kind):
+            await scene.observe(one)
+    except HightideError:
+        return "unverified"
+    return "failed"
+
+
+def _metric(pool: Pool) -> str:
+    if pool.resource is None:
+        return _CPUS.get(pool.machine.family, f"{pool.machine.family} CPUs")
+    model = pool.gpu_type or pool.machine.family
+    preemptible = pool.capacity == "spot" or pool.waits_for_pods
+    return "PREEMPTIBLE_" * preemptible + _ACCELERATORS[model] if model in _ACCELERATORS else model
+
+
+async def _of_region(scene: Scene) -> list[Check]:
+    config, live = scene.config, await scene.our_pools()
+    region = await scene.find(compute("Regions"), "get", project=config.project, region=config.region) or {}
+    quotas = {one.get("metric"): one for one in region.get("quotas", [])}
+    planned = {one.name for one in scene.all_parts}
+    to_be_freed = {at(one.body, "config.machineType") for name, one in live.items() if name not in planned}
+    needed, certain = Counter[str](), Counter[str]()
+    # A reservation's quota was taken when it was made.
+    for part in (one for one in scene.all_parts if one.reservation is None):
+        pool, held = part.pool, live[part.name].nodes if part.name in live else 0
+        per_node = pool.chips_per_node or pool.machine.cpus
+        needed[_metric(pool)] += max(pool.max_nodes * len(part.zones) - held, 0) * per_node
+        if pool.capacity in (None, "on-demand") and not pool.machine.tpu and pool.machine_type not in to_be_freed:
+            # Shared-core machines count for less than their CPUs.
+            certain[_metric(pool)] += (
+                max(part.nodes - held, 0) * per_node * (pool.machine_type[-1].isdigit() or pool.gpus > 0)
+            )
+    checks = []
+    for metric, amount in (+needed).items():
+        target = f"{config.region}/{metric}"
+        if metric not in quotas:
+            checks.append(_unlisted(target, amount))
+        elif (at_once := _room(target, quotas[metric], certain[metric], "failed")).status == "failed":
+            checks.append(at_once)
+        else:
+            checks.append(_room(target, quotas[metric], amount, "warning", " with every pool at its largest"))
+    return checks

@@ -1,0 +1,109 @@
+"""Ranges on VPCs that exist. Those of VPCs that hightide creates are checked with the configuration."""
+
+from ipaddress import IPv4Network
+from itertools import combinations
+
+from hightide.checks.preflight.findings import each, finding, judge
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.apis import compute
+from hightide.cloud.record import Check
+from hightide.resources.base import Resource
+from hightide.resources.fields import last_part
+from hightide.spec.network import overlap, pod_addresses_per_node, usable_addresses
+from hightide.spec.values import Json
+
+
+async def check(scene: Scene) -> list[Check]:
+    attached = [one for one in scene.of_kind("subnetwork") if one.attached]
+    looks = {one.key: _subnet(scene, one) for one in attached}
+    if attached and scene.config.nics:
+        looks["NICs"] = _nics_apart(scene)
+    if scene.config.network.existing:
+        looks |= {one.key: _service_range(scene, one) for one in scene.of_kind("address")}
+        if scene.config.service_access and not scene.of_kind("peering"):
+            looks["service access"] = _service_access(scene)
+    return await each(looks)
+
+
+def _secondary(subnet: Json) -> dict[str, str]:
+    return {one["rangeName"]: one["ipCidrRange"] for one in subnet.get("secondaryIpRanges", []) if "ipCidrRange" in one}
+
+
+def _ranges(subnet: Json) -> list[str]:
+    return [cidr for cidr in (subnet.get("ipCidrRange"), *_secondary(subnet).values()) if cidr]
+
+
+async def _subnet(scene: Scene, subnet: Resource) -> list[Check]:
+    config, seen = scene.config, await scene.observe(subnet)
+    if seen is None:
+        return []
+    if (vpc := last_part(seen["network"])) != subnet.network:
+        return [finding(f"{subnet.key} network", "failed", subnet.network, vpc, "it is in another VPC; correct a name")]
+    is_clusters = subnet.name == config.subnet_name
+    pools = [scene.system_part.pool, *config.pools]
+    pools = [one for one in pools if is_clusters or any(nic.subnet == subnet.name for nic in config.nics_of(one))]
+    nodes, room = sum(map(config.most_nodes, pools)), usable_addresses(seen["ipCidrRange"])
+    place = f"{subnet.name} --region={config.region}"
+    reason = f"{seen['ipCidrRange']} is too small; run `gcloud compute networks subnets expand-ip-range {place}`"
+    checks = [judge(f"{subnet.key} nodes", nodes <= room, nodes, room, reason)]
+    if not is_clusters:
+        return checks
+    ranges = _secondary(seen)
+    for key, name in ("pods_range", config.network.pods_range), ("services_range", config.network.services_range):
+        reason = (
+            f"the subnet has no such secondary range; set `network.{key}`, "
+            f"or run `gcloud compute networks subnets update {place} --add-secondary-ranges={name}=CIDR`"
+        )
+        checks.append(judge(f"{subnet.key} {key}", name in ranges, name, ", ".join(ranges) or "none", reason))
+    if cidr := ranges.get(config.network.pods_range):
+        needed = sum(config.most_nodes(pool) * pod_addresses_per_node(pool.pods_per_node) for pool in pools)
+        room = IPv4Network(cidr).num_addresses
+        reason = f"{cidr} is too small; lower the pools' `max_pods`, or name a larger range in `network.pods_range`"
+        checks.append(judge(f"{subnet.key} pods", needed <= room, needed, room, reason))
+    return checks
+
+
+async def _nics_apart(scene: Scene) -> list[Check]:
+    subnets = scene.of_kind("subnetwork")
+    bodies = {one.name: (await scene.observe(one) if one.attached else one.body) or {} for one in subnets}
+    clashes = {}
+    for pool in scene.config.pools:
+        names = [scene.config.subnet_name, *(nic.subnet for nic in scene.config.nics_of(pool))]
+        ranges = [(name, cidr) for name in names for cidr in _ranges(bodies.get(name, {}))]
+        clashes |= {(one, other): None for one, other in combinations(ranges, 2) if overlap(one[1], other[1])}
+    return [
+        finding(f"subnetwork/{name}", "failed", f"outside {taken}", cidr, f"it overlaps {first}; a node's NICs may not")
+        for (first, taken), (name, cidr) in clashes
+    ] or [finding("NICs", "passed", "no overlap", "no overlap")]
+
+
+async def _service_range(scene: Scene, address: Resource) -> list[Check]:
+    if await scene.exists(address):
+        return []
+    config, google = scene.config, scene.cloud.google
+    request = {"project": config.project, "return_partial_success": True}
+    pages = await scene.once(google.pages, compute("Subnetworks"), "aggregated_list", **request)
+    subnets = [one for page in pages for at in page.get("items", {}).values() for one in at.get("subnetworks", [])]
+    taken = [(one, cidr) for one in subnets for cidr in _ranges(one)]
+    addresses = await scene.items("GlobalAddresses", project=config.project)
+    taken += [
+        (one, f"{one['address']}/{one.get('prefixLength', 32)}") for one in addresses if "." in one.get("address", "")
+    ]
+    wanted = f"{address.body['address']}/{address.body['prefixLength']}"
+    clashes = ", ".join(
+        f"{cidr} of {one['name']}"
+        for one, cidr in taken
+        if last_part(one.get("network", "")) == config.network_name and overlap(cidr, wanted)
+    )
+    reason = f"it overlaps {clashes}; set `network.service_access.cidr` to a free range"
+    return [judge(address.key, not clashes, wanted, clashes or "free", reason)]
+
+
+async def _service_access(scene: Scene) -> list[Check]:
+    name = scene.config.network_name
+    vpc = await scene.observe(scene.graph[f"network/{name}"]) or {}
+    peered = any(one["name"] == "servicenetworking-googleapis-com" for one in vpc.get("peerings", []))
+    reason = (
+        f"the VPC has none; its owner can run `gcloud services vpc-peerings connect --network={name} --ranges=RANGE`"
+    )
+    return [judge("service access", peered, "connected", "connected" if peered else "not connected", reason)]

@@ -1,0 +1,147 @@
+"""Each reservation is there, fits its pools and has room for them, now or for the window."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from hightide.checks.preflight import capacity, futures, shapes
+from hightide.checks.preflight.findings import each, finding, judge, unverified
+from hightide.checks.preflight.futures import moment
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.apis import compute
+from hightide.cloud.errors import Denied, HightideError
+from hightide.cloud.record import Check
+from hightide.cloud.reservations import hosts_of, reservation, times_of
+from hightide.resources.fields import at, last_part
+from hightide.spec.reservations import ReservationPath
+from hightide.spec.slices import Slice
+from hightide.spec.values import Json
+
+
+async def check(scene: Scene) -> list[Check]:
+    groups: defaultdict[tuple[ReservationPath, str], list[Slice]] = defaultdict(list)
+    for part in scene.parts:
+        if path := part.reservation:
+            groups[ReservationPath(path.name, path.project), part.zones[0]].append(part)
+    looks = {
+        f"reservation/{path} in {zone}": _check(scene, path, zone, parts) for (path, zone), parts in groups.items()
+    }
+    if (window := scene.config.window) and (text := window.future_reservation):
+        looks[f"future_reservation/{text}"] = futures.of_window(scene, text)
+    # Pools of one shape, and a window and its pool, can come to the same finding.
+    return list({(one.target, str(one.expected), one.status): one for one in await each(looks)}.values())
+
+
+async def _check(scene: Scene, path: ReservationPath, zone: str, parts: list[Slice]) -> list[Check]:
+    target, pool = f"reservation/{path.name}", parts[0].pool
+    try:
+        seen = await scene.once(reservation, scene.cloud.google, path, zone)
+    except Denied as denial:
+        return [unverified(target, f"it cannot be read ({denial}); roles/compute.viewer on {path.project} would do")]
+    usable, used = hosts_of(seen, pool) if seen else (0, 0)
+    needed, future, doubt = sum(one.nodes for one in parts), None, ""
+    if usable < max(needed, 1):
+        try:
+            future = await futures.behind(scene, path, zone)
+        except Denied as denial:
+            doubt = f"future reservations cannot be listed ({denial}); roles/compute.viewer on {path.project} would do"
+    if not (described := future or seen):
+        return (
+            [unverified(target, f"it does not exist yet, and {doubt}")]
+            if doubt and scene.times
+            else [await _missing(scene, target, path, zone)]
+        )
+    checks = [*_terms(scene, target, described, seen), *await _shared(scene, target, path, described)]
+    for one in {part.pool.name: part.pool for part in parts}.values():
+        checks += shapes.compare(target, described, one)
+    if any(one.status == "failed" for one in checks):
+        return checks
+    if future:
+        checks += futures.standing(scene, future)
+    if scene.times and doubt and not usable:
+        checks.append(unverified(f"{target} hosts", f"it is empty now, and {doubt}", needed))
+    elif scene.times:
+        size = futures.size(future, pool) if future else max(usable, int(at(seen, "specificReservation.count", 0)))
+        reason = f"it is {needed - size} short of the pools' hosts; lower `count` or `nodes`"
+        checks.append(judge(f"{target} hosts", needed <= size, needed, size, reason))
+    elif future and not usable:
+        checks.append(_not_started(target, future, needed, seen))
+    else:
+        checks.append(await capacity.room(scene, target, path, parts, usable - used))
+    if usable:
+        checks += await each({f"{target} blocks": capacity.of_blocks(scene, target, path, zone, parts)})
+    elif any(one.pool.sub_blocks or (one.reservation and one.reservation.block) for one in parts):
+        checks.append(unverified(f"{target} blocks", "blocks are listed only once the reservation has machines"))
+    return checks
+
+
+def _terms(scene: Scene, target: str, described: Json, seen: Json | None) -> Iterator[Check]:
+    specific = described.get("specificReservationRequired", False)
+    reason = "a pool can name only a specific reservation; set `capacity: any-reservation` in place of `reservation`"
+    yield judge(f"{target} specific", specific, "specific", "specific" if specific else "automatic", reason)
+    if seen is None or described is not seen:
+        return
+    state = seen.get("status", "unknown")
+    reason = f"it cannot be used in this state; see `gcloud compute reservations describe {seen['name']}`"
+    passing = state == "CREATING" and scene.times
+    yield judge(
+        f"{target} state", state in ("READY", "UPDATING"), "READY", state, reason, "warning" if passing else "failed"
+    )
+    if scene.times and "deleteAtTime" in seen:
+        end = datetime.fromisoformat(seen["deleteAtTime"])
+        reason = "Google deletes it, with its machines, before the window ends; end the window earlier"
+        yield judge(f"{target} end", scene.times[1] <= end, moment(scene.times[1]), moment(end), reason)
+
+
+async def _shared(scene: Scene, target: str, path: ReservationPath, seen: Json) -> list[Check]:
+    project, settings = scene.config.project, seen.get("shareSettings", {})
+    if path.project == project or settings.get("shareType") not in (None, "LOCAL", "SPECIFIC_PROJECTS"):
+        return []
+    users = sorted(settings.get("projectMap", {}))
+    try:
+        shared = project in users or await scene.project_number() in users
+    except HightideError as error:
+        return [unverified(f"{target} owner", f"the project's number could not be read: {error}")]
+    reason = (
+        f"{path.project} does not share it with {project}; "
+        f"its owner can run `gcloud compute reservations update {path.name} --add-share-with={project}`"
+    )
+    return [judge(f"{target} owner", shared, project, ", ".join(users) or f"{path.project} alone", reason)]
+
+
+def _not_started(target: str, future: Json, needed: int, seen: Json | None) -> Check:
+    (start, end), now = times_of(future), datetime.now(UTC)
+    if end <= now:
+        reason = f"its future reservation ended at {moment(end)}; name another"
+    else:
+        when = f"does not start until {moment(start)}" if now < start else "has started, but delivered no machines yet"
+        reason = f"it is empty because its future reservation {when}; `hightide schedule` waits for them"
+    return judge(f"{target} free hosts", seen is not None and needed == 0, needed, 0, reason)
+
+
+async def _missing(scene: Scene, target: str, path: ReservationPath, zone: str) -> Check:
+    """Looks for it in the owner's other zones, and in the cluster's own project."""
+    for project in dict.fromkeys([path.project, scene.config.project]):
+        for collection, field in ("Reservations", "reservations"), ("FutureReservations", "futureReservations"):
+            with suppress(HightideError):
+                request = {"project": project, "return_partial_success": True}
+                pages = await scene.once(scene.cloud.google.pages, compute(collection), "aggregated_list", **request)
+                listed = [
+                    one for page in pages for part in page.get("items", {}).values() for one in part.get(field, [])
+                ]
+                for one in (one for one in listed if path.name in (one["name"], one.get("reservationName"))):
+                    if project != path.project:
+                        return finding(f"{target} owner", "failed", path.project, project, f"write it as `{path.name}`")
+                    if (found := last_part(one["zone"])) != zone:
+                        return finding(
+                            f"{target} zone", "failed", zone, found, f"it is in {found}; move the pool there"
+                        )
+                    if (made := one.get("reservationName", path.name)) != path.name:
+                        reason = f"that is a future reservation; set `reservation` to the one that it makes, {made}"
+                        return finding(f"{target} name", "failed", path.name, made, reason)
+    reason = (
+        f"{path.project} has no such reservation; see `gcloud compute reservations list`, "
+        f"and write one that another project shares as projects/OWNER/reservations/{path.name}"
+    )
+    return finding(f"{target} owner", "failed", path.project, "no such reservation", reason)

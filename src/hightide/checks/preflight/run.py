@@ -1,0 +1,49 @@
+"""Every topic at once. Nothing here writes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from hightide.checks.preflight import (
+    agents,
+    apis,
+    egress,
+    names,
+    permissions,
+    places,
+    policies,
+    quotas,
+    ranges,
+    reservations,
+    versions,
+)
+from hightide.checks.preflight.findings import each
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.cloud import Cloud
+from hightide.cloud.record import Check
+from hightide.resources.graph import Graph
+from hightide.spec.config import Config
+from hightide.spec.slices import Slice
+
+TOPICS: dict[str, Callable[[Scene], Awaitable[list[Check]]]] = {
+    "api": apis.check,
+    "permission": permissions.check,
+    "service-agent": agents.check,
+    "place": places.check,
+    "version": versions.check,
+    "reservation": reservations.check,
+    "quota": quotas.check,
+    "range": ranges.check,
+    "name": names.check,
+    "org-policy": policies.check,
+    "egress": egress.check,
+}
+
+
+async def preflight(
+    cloud: Cloud, config: Config, graph: Graph, parts: list[Slice], times: tuple[datetime, datetime] | None = None
+) -> list[Check]:
+    """Only a `failed` finding should stop a run. With `times`, capacity is judged for that window, not for now."""
+    scene = Scene(cloud, config, graph, parts, times)
+    answers = await asyncio.gather(*(each({config.project: topic(scene)}) for topic in TOPICS.values()))
+    return [one.model_copy(update={"kind": kind}) for kind, found in zip(TOPICS, answers, strict=True) for one in found]

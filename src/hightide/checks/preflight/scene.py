@@ -1,0 +1,110 @@
+"""What is planned, and the reads of the cloud that several topics share."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar
+
+from hightide.cloud.apis import Api, compute
+from hightide.cloud.cloud import Cloud, in_thread
+from hightide.cloud.errors import HightideError
+from hightide.resources.base import OWNER_LABEL, Resource
+from hightide.resources.fields import at, last_part
+from hightide.resources.graph import Graph
+from hightide.spec.config import Config
+from hightide.spec.slices import Slice
+from hightide.spec.values import Json
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class LivePool:
+    body: Json
+    nodes: int
+
+
+@dataclass
+class Scene:
+    cloud: Cloud
+    config: Config
+    graph: Graph
+    parts: list[Slice]
+    times: tuple[datetime, datetime] | None
+    _reads: dict[Hashable, asyncio.Future[Any]] = field(default_factory=dict)
+
+    @property
+    def system_part(self) -> Slice:
+        pool = self.config.cluster.system_pool.as_pool()
+        return Slice(pool.name, pool, tuple(self.config.zones_of(pool)), None)
+
+    @property
+    def all_parts(self) -> list[Slice]:
+        return [self.system_part, *self.parts]
+
+    @property
+    def cluster(self) -> Resource:
+        return self.graph[f"cluster/{self.config.cluster_name}"]
+
+    @property
+    def named(self) -> list[Resource]:
+        """What has a name of its own in Google Cloud. Node pools are read with their cluster, all in one call."""
+        return [one for one in self.graph.values() if not one.in_cluster and one.kind not in ("node_pool", "iam_grant")]
+
+    def of_kind(self, *kinds: str) -> list[Resource]:
+        return [one for one in self.graph.values() if one.kind in kinds]
+
+    async def once(self, call: Callable[..., T], *arguments: Hashable, **keywords: Hashable) -> T:
+        """Runs a blocking read in a thread. All who ask the same get the one answer, or the one error."""
+        key = (call, arguments, tuple(keywords.items()))
+        if key not in self._reads:
+            self._reads[key] = asyncio.ensure_future(in_thread(call, *arguments, **keywords))
+        answer: T = await self._reads[key]
+        return answer
+
+    async def find(self, api: Api, method: str, **request: Hashable) -> Json | None:
+        return await self.once(self.cloud.google.find, api, method, **request)
+
+    async def items(self, collection: str, **request: Hashable) -> list[Json]:
+        return await self.once(self.cloud.google.items, compute(collection), "list", **request)
+
+    async def project_number(self) -> str:
+        return await self.once(getattr, self.cloud, "project_number")
+
+    async def observe(self, resource: Resource) -> Json | None:
+        return await self.once(resource.observe, self.cloud)
+
+    async def exists(self, resource: Resource) -> bool:
+        """False also where it cannot be read, so that what its creation takes is still checked."""
+        with suppress(HightideError):
+            return await self.observe(resource) is not None
+        return False
+
+    async def to_create(self, *kinds: str) -> list[Resource]:
+        wanted = [one for one in self.named if one.kind in kinds and not one.attached]
+        there = await asyncio.gather(*map(self.exists, wanted))
+        return [one for one, exists in zip(wanted, there, strict=True) if not exists]
+
+    async def our_cluster(self) -> Json | None:
+        with suppress(HightideError):
+            seen = await self.observe(self.cluster)
+            return seen if seen and self.cluster.is_ours(self.cloud, seen) else None
+        return None
+
+    async def our_pools(self) -> dict[str, LivePool]:
+        """Also those of other windows, and those that have left the configuration."""
+        listed = (await self.our_cluster() or {}).get("nodePools", [])
+        ours = [one for one in listed if at(one, "config.resourceLabels", {}).get(OWNER_LABEL) == self.cloud.mark]
+        return {one["name"]: LivePool(one, await self._size(one)) for one in ours}
+
+    async def _size(self, pool: Json) -> int:
+        size = 0
+        try:
+            for url in pool.get("instanceGroupUrls", []):
+                groups = await self.items("InstanceGroupManagers", project=self.cloud.project, zone=url.split("/")[-3])
+                size += sum(group.get("targetSize", 0) for group in groups if group["name"] == last_part(url))
+        except HightideError:
+            return int(pool.get("initialNodeCount", 0)) * len(pool.get("locations", []))
+        return size

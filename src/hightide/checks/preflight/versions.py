@@ -1,0 +1,63 @@
+"""The channel offers the version, and the version has the features that the plan uses."""
+
+import re
+from collections.abc import Iterator
+
+from hightide.checks.preflight.findings import finding, judge
+from hightide.checks.preflight.scene import Scene
+from hightide.cloud.apis import GKE
+from hightide.cloud.record import Check
+from hightide.spec.config import Config
+from hightide.spec.storage import BucketVolume
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
+
+
+def _floors(config: Config) -> Iterator[tuple[str, str]]:
+    for pool in config.pools:
+        if tpu := pool.machine.tpu:
+            yield f"TPU {tpu.generation}", tpu.minimum_gke
+        if pool.networks == "auto":
+            yield "networks: auto", "1.34.1-gke.2037000"
+    if config.addons.ray == "managed":
+        yield "ray: managed", "1.30.0-gke.1747000"
+    if any(isinstance(volume, BucketVolume) and volume.managed_profile for volume in config.storage):
+        yield "managed_profile", "1.35.1-gke.1616000"
+
+
+async def check(scene: Scene) -> list[Check]:
+    config, checks = scene.config, []
+    if version := (await scene.our_cluster() or {}).get("currentMasterVersion"):
+        upgrade = f"gcloud container clusters upgrade {config.cluster_name} --master --location={config.location}"
+        remedy = f"run `{upgrade} --cluster-version=VERSION`"
+    else:
+        version, offered = await _first_version(scene)
+        remedy = (
+            f"set `cluster.version` or `cluster.channel`; channel {config.cluster.channel} has {', '.join(offered)}"
+        )
+        wanted = config.cluster.version or "the default"
+        if version is None:
+            return [finding("cluster", "failed", wanted, ", ".join(offered), f"it is not on offer; {remedy}")]
+        checks.append(finding("cluster", "passed", wanted, version))
+    for feature, floor in dict(_floors(config)).items():
+        reason = f"it needs GKE {floor} or later; {remedy}"
+        checks.append(judge(feature, _numbers(version) >= _numbers(floor), floor, version, reason))
+    return checks
+
+
+async def _first_version(scene: Scene) -> tuple[str | None, list[str]]:
+    """What a new cluster would run, and all that its channel has."""
+    config = scene.config
+    name = f"projects/{config.project}/locations/{config.location}"
+    server = await scene.once(scene.cloud.google.read, GKE, "get_server_config", name=name)
+    if config.cluster.channel == "none":
+        default, offered = server["defaultClusterVersion"], server["validMasterVersions"]
+    else:
+        channel = {one.get("channel"): one for one in server["channels"]}[config.cluster.channel.upper()]
+        default, offered = channel["defaultVersion"], channel["validVersions"]
+    if config.cluster.version is None:
+        return default, offered
+    start = _numbers(config.cluster.version)
+    return max((one for one in offered if _numbers(one)[: len(start)] == start), key=_numbers, default=None), offered
