@@ -84,8 +84,8 @@ def parse_documents(content: bytes | str, file: str) -> list[Document]:
         raise InputError([Problem(message, file)]) from None
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise InputError([Problem(f"not valid YAML: {_explain(error)}", file, line)]) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+        raise InputError([Problem(f"not valid YAML: {_explain(error)}{_pasted(content)}", file, line)]) from None
+    except (YAMLError, ValueError, OverflowError, AssertionError, KeyError) as error:
         raise InputError([Problem(f"not valid YAML: {error}", file)]) from None
     reader = _Reader(yaml, file)
     documents = [reader.document(root) for root in roots]
@@ -100,6 +100,15 @@ def _explain(error: MarkedYAMLError) -> str:
     if "depth" in str(error.problem):
         return f"nested deeper than the limit of {MAX_DEPTH} levels"
     return ", ".join(filter(None, [error.context, error.problem]))
+
+
+def _pasted(content: bytes | str) -> str:
+    """Names what copying from a web page leaves behind, which the parser's message does not."""
+    raw = content if isinstance(content, bytes) else content.encode(errors="replace")
+    for leftover, name in (("\N{NO-BREAK SPACE}", "a no-break space; type a plain one"), ("```", "```; remove it")):
+        if (position := raw.find(leftover.encode())) >= 0:
+            return f". Line {len(raw[: position + 1].splitlines())} has {name}"
+    return ""
 
 
 class _Reader:

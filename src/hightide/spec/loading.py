@@ -102,7 +102,7 @@ class _Readable(_Quoted):
         # kubectl and Helm would read these words as true or false.
         if not text.replace("\n", "").isprintable() or text.lower() in ("y", "n", "yes", "no", "on", "off"):
             return super().text(text)
-        if "\n" in text and text != text.lstrip():
+        if "\n" in text and text.lstrip("\n")[:1] in ("", " "):
             return super().text(text)
         return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
 

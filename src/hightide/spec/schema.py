@@ -65,7 +65,9 @@ def _as_typed(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     limits = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum"}
-    result = {limits.get(key, key): _as_typed(item) for key, item in node.items() if item is not None}
+    # Pydantic leaves a limit that narrows another under its own name.
+    result = {key: _as_typed(item) for key, item in node.items() if item is not None and key not in limits}
+    result |= {limits[key]: item for key, item in node.items() if key in limits}
     if node.get("type") == "string" and not node.keys() & {"enum", "const", "format", "examples"}:
         result["type"] = ["string", "number", "boolean"]
     return result

@@ -128,9 +128,10 @@ def _fitted(data: Json, draft: Draft, origins: Origins) -> Config:
     def overflows(ceiling: int) -> bool:
         return any(smallest.model_copy(update=capped(ceiling)).broken_rules())
 
-    ceiling = bisect_left(range(1, 10**9), True, key=overflows)
     located: dict[Location, Pool] = {("pools", index): pool for index, pool in enumerate(pools)}
-    for location, pool in (located | {("cluster", "system_pool"): cluster.system_pool.as_pool()}).items():
+    located["cluster", "system_pool"] = cluster.system_pool.as_pool()
+    ceiling = bisect_left(range(1, max(pool.max_nodes for pool in located.values()) + 1), True, key=overflows)
+    for location, pool in located.items():
         if (most := _capped(pool, ceiling).max_nodes) < pool.max_nodes:
             place = origins.get((*location, "autoscale")) or origins[location]
             draft.warnings.append(place.problem(f"is capped at {most} nodes, not {pool.max_nodes}, to fit the ranges"))

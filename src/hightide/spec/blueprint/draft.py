@@ -7,8 +7,10 @@ from typing import Any
 from hightide.spec.config import digest, fit
 from hightide.spec.document import Document, Location
 from hightide.spec.model import dotted
-from hightide.spec.problems import Problem
+from hightide.spec.problems import InputError, Problem
 from hightide.spec.values import Json
+
+MAX_ENTRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Failed(Exception):
     """Something has no value, and the reason is already among the problems."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Vpc:
     """What one network module makes. The cluster decides whether it is the main network or an extra one."""
 
@@ -90,6 +92,8 @@ class Draft:
     def add(self, section: str, place: Place, name: str, entry: Json) -> Json:
         """Adds an entry to a list, under a name that no other has."""
         taken = {other.value["name"] for other in self.config[section]}
+        if len(taken) >= MAX_ENTRIES:
+            raise InputError(f"`{section}` would have more than the limit of {MAX_ENTRIES:,} entries")
         choices = (slug(f"{name}-{number}" if number > 1 else name) for number in range(1, len(taken) + 2))
         entry = {"name": next(choice for choice in choices if choice not in taken), **entry}
         self.config[section].append(At(place, entry))

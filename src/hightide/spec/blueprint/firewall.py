@@ -47,7 +47,8 @@ class Rule(Model):
             module.warn((*where, "ports"), "belongs under `protocol`, and is read so; Terraform would open every port")
 
         def traffic(entries: tuple[Traffic, ...]) -> list[str]:
-            return [f"{one.protocol}:{','.join(one.ports or self.ports)}".rstrip(":") for one in entries]
+            ports = [one.ports or (self.ports if one.protocol.lower() in ("tcp", "udp") else ()) for one in entries]
+            return [f"{one.protocol}:{','.join(its)}".rstrip(":") for one, its in zip(entries, ports, strict=True)]
 
         rule = self.model_dump(include={"name", "priority", "source_tags", "target_tags"})
         rule |= {"direction": direction, "ranges": [*self.ranges, *far]}

@@ -84,9 +84,12 @@ class JobTemplate(Settings):
         pool = pools[-1] if pools else {}
         if len(pools) > 1:
             module.warn("node_pool_names", f"a job runs on one pool, here `{pool['name']}`")
+        volumes = {at.value["name"]: at.value for at in draft.config["storage"]}
         for claim in self.persistent_volume_claims:
             if claim.name not in draft.claims:
                 module.stop("persistent_volume_claims", unknown("claim", claim.name, draft.claims))
+            if claim.mount_path not in (None, path := volumes[draft.claims[claim.name]]["mount"].value):
+                module.refuse("persistent_volume_claims", f"is not supported: every job mounts {claim.name} at {path}")
         selector = {pair.key: pair.value for pair in self.node_selectors}
         selector |= {"cloud.google.com/machine-family": self.machine_family} if self.machine_family else {}
         if any(volume.type == "local-ssd" for volume in self.ephemeral_volumes):

@@ -358,5 +358,5 @@ def finish_storage(draft: Draft) -> None:
             draft.problems.append(at.place.problem(f"must be the cluster's network, {draft.main_vpc.nics[0][0]}"))
     for at in draft.config["storage"]:
         if at.value["name"] not in draft.claims.values():
-            message = f"has no `gke-persistent-volume`, but gets the claim `{at.value['name']}` like all storage"
+            message = f"has no `gke-persistent-volume`, but gets the claim `{at.value['name']}`, and pods can use it"
             draft.warnings.append(at.place.problem(message))

@@ -7,6 +7,8 @@ from hightide.spec.blueprint.module import Enum, Module
 from hightide.spec.model import Model
 from hightide.spec.values import Text
 
+MAX_NETWORKS = 64
+
 
 class Interface(Model):
     """An entry of `additional_networks`. GKE has no use for the fields that only VMs take."""
@@ -29,6 +31,8 @@ def existing_vpc(module: Module, name: str, project: str, network: str, subnet: 
 
 
 def register(module: Module, vpc: Vpc) -> None:
+    if len(module.draft.vpcs) >= MAX_NETWORKS:
+        module.stop("", f"makes more than the limit of {MAX_NETWORKS} networks")
     for other in module.draft.vpcs:
         if not other.as_extra.get("existing") and other.nics[0][0] == vpc.nics[0][0]:
             module.stop("network_name", f"`{other.name}` also makes a VPC named {vpc.nics[0][0]}; rename one")
@@ -37,12 +41,17 @@ def register(module: Module, vpc: Vpc) -> None:
 
 def extra_networks(module: Module, interfaces: tuple[Interface, ...]) -> list[Vpc]:
     """The networks that `additional_networks` lists. One that no module makes must exist."""
-    nics = [(last_part(one.network or ""), last_part(one.subnetwork or "")) for one in interfaces]
+    # Entries written for VMs name only the subnet.
+    owners = {subnet: network for vpc in module.draft.vpcs for network, subnet in vpc.nics}
+    subnets = [last_part(one.subnetwork or "") for one in interfaces]
+    nics = [
+        (last_part(one.network or owners.get(name, "")), name) for one, name in zip(interfaces, subnets, strict=True)
+    ]
     found: list[Vpc] = []
     while (position := sum(len(vpc.nics) for vpc in found)) < len(nics):
         (network, subnet), interface = nics[position], interfaces[position]
         if not (network and subnet):
-            module.stop("additional_networks", "an entry needs `network` and `subnetwork`, as `*_gke` outputs have")
+            module.stop("additional_networks", "an entry needs `network` and `subnetwork`")
         vpc = next((vpc for vpc in module.draft.vpcs if (network, subnet) in vpc.nics), None)
         if vpc is None:
             vpc = existing_vpc(module, subnet, interface.subnetwork_project or module.draft.project, network, subnet)
