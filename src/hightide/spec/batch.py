@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from hightide.spec import batch_fields as fields
 from hightide.spec import batch_rules as rules
@@ -21,6 +21,9 @@ from hightide.spec.values import Json
 MARK = "hightide-job"
 """The label that says a job is ours. Its value is a digest of the rest of the request."""
 SPOT_RETRIES = 3
+START_WITHIN = "30m"
+
+T = TypeVar("T")
 
 _FORMS = {
     "project": (r"([a-z0-9.-]+:)?[a-z0-9][-a-z0-9]{4,28}[a-z0-9]", "a project id"),
@@ -111,6 +114,13 @@ def load_job(
     )
 
 
+def read_value(option: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None
+
+
 def _check(key: str, value: str) -> None:
     pattern, description = _FORMS[key]
     if not re.fullmatch(pattern, value):
@@ -134,6 +144,13 @@ def _parse(content: bytes | str, file: str) -> Document:
     """YAML reads JSON's lines well enough, but not its tabs or its escaped pairs."""
     try:
         data = json.loads(content)
+    except json.JSONDecodeError as error:
+        try:
+            return parse_document(content, file)
+        except InputError:
+            if not file.endswith(".json"):
+                raise
+            raise InputError([Problem(f"not valid JSON: {error.msg}", file, error.lineno)]) from None
     except (ValueError, RecursionError):
         return parse_document(content, file)
     spaced = content.replace("\t", " ") if isinstance(content, str) else content.replace(b"\t", b" ")
