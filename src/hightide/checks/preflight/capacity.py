@@ -25,7 +25,7 @@ async def _held(scene: Scene, place: ReservationPath) -> dict[str, int]:
     """Hosts that each of our node pools has there."""
     return {
         name: pool.nodes
-        for name, pool in (await scene.our_pools()).items()
+        for name, pool in (await scene.our_pools).items()
         if at(pool.body, "config.reservationAffinity.consumeReservationType") == "SPECIFIC_RESERVATION"
         and _within(ReservationPath.parse(at(pool.body, "config.reservationAffinity.values")[0]), place)
     }
@@ -39,14 +39,19 @@ async def room(scene: Scene, target: str, place: ReservationPath, parts: Sequenc
     target = f"{target} free hosts"
     if needed <= found:
         most = sum(one.pool.max_nodes for one in parts)
-        reason = f"the pools can start, but not grow to their `autoscale.max` of {most} hosts"
-        return judge(target, most <= found + spare, needed if most <= found + spare else most, found, reason, "warning")
+        if most <= found + spare:
+            return finding(target, "passed", needed, found)
+        return finding(target, "warning", most, found, "the pools can start, but not grow to their `autoscale.max`")
     if needed <= found + spare:
-        return finding(
-            target, "warning", needed, found, f"this cluster's other node pools hold {spare}, and must go first"
-        )
+        reason = f"this cluster's other node pools hold {spare} of its hosts, and must go first"
+        return finding(target, "warning", needed, found, reason)
     reason = f"{needed - found} short; lower `count` or `nodes`, or stop what else uses the reservation"
-    return finding(target, "warning" if scene.times else "failed", needed, found, reason)
+    return finding(target, await _shortfall(scene), needed, found, reason)
+
+
+async def _shortfall(scene: Scene) -> CheckStatus:
+    """Hosts may be free by the time of a window, and a cluster that cannot be read may be what holds them."""
+    return "warning" if scene.times else "failed" if await scene.can_read(scene.cluster) else "unverified"
 
 
 async def of_blocks(
@@ -77,9 +82,8 @@ async def of_blocks(
             checks.append(finding(f"{name} health", "warning", "HEALTHY", "DEGRADED", reason))
     if unchosen:
         named = {(place.block, place.sub_block) for place in places}
-        checks.append(
-            await _choice(scene, target, unchosen, [one for key, one in by_place.items() if key not in named], whole)
-        )
+        left = [one for key, one in by_place.items() if key not in named]
+        checks.append(await _choice(scene, target, unchosen, left, whole))
     return checks
 
 
@@ -91,9 +95,13 @@ async def _choice(
     for one in listed:
         held = await _held(scene, replace(ReservationPath.parse(one.path), project=whole.project))
         sizes.append(one.free_hosts + sum(held.values()))
+    sizes.sort()
     placed = 0
     for hosts in sorted((one.pool.max_nodes for one in unchosen), reverse=True):
-        placed += placed < len(sizes) and hosts <= sorted(sizes, reverse=True)[placed]
+        if sizes and hosts <= sizes[-1]:
+            sizes.pop()
+            placed += 1
     reason = "too few sub-blocks have enough healthy, free hosts for a node pool; lower `count` or `nodes`"
-    otherwise: CheckStatus = "warning" if scene.times else "failed"
-    return judge(f"{target} sub-blocks", placed == len(unchosen), len(unchosen), placed, reason, otherwise)
+    return judge(
+        f"{target} sub-blocks", placed == len(unchosen), len(unchosen), placed, reason, await _shortfall(scene)
+    )

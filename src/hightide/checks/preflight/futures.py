@@ -27,9 +27,11 @@ def makes(future: Json, reservation: str) -> bool:
 
 
 async def behind(scene: Scene, path: ReservationPath, zone: str) -> Json | None:
-    """The future reservation that fills this reservation; of several, the one that ends last."""
+    """The future reservation that fills this reservation; of several, the next to end, or else the last."""
     listed = await scene.items("FutureReservations", project=path.project, zone=zone)
-    return max((one for one in listed if makes(one, path.name)), key=lambda one: times_of(one)[1], default=None)
+    futures = sorted((one for one in listed if makes(one, path.name)), key=lambda one: times_of(one)[1])
+    since = scene.times[0] if scene.times else datetime.now(UTC)
+    return next((one for one in futures if since < times_of(one)[1]), futures[-1] if futures else None)
 
 
 def size(future: Json, pool: Pool) -> int:

@@ -58,7 +58,7 @@ def _remedy(resource: Resource) -> str:
 
 async def _pools(scene: Scene) -> list[Check]:
     listed = {one["name"] for one in (await scene.our_cluster() or {}).get("nodePools", [])}
-    taken = listed - (await scene.our_pools()).keys()
+    taken = listed - (await scene.our_pools).keys()
     reason = "the cluster has a node pool of this name without its mark; rename the pool, or delete that one"
     return [
         finding(f"node_pool/{one.name}", "failed", _FREE, _OTHERS, reason) for one in scene.parts if one.name in taken

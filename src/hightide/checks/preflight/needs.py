@@ -36,7 +36,7 @@ _BESIDES = {
     "network": ("compute.globalOperations.get",),
     "subnetwork": ("compute.regionOperations.get", *_ON_A_VPC),
     "router": ("compute.regionOperations.get", *_ON_A_VPC),
-    "address": ("compute.globalOperations.get", "compute.globalAddresses.createInternal", "compute.networks.use"),
+    "address": ("compute.globalOperations.get", "compute.networks.use"),
     "firewall": ("compute.globalOperations.get", *_ON_A_VPC),
     "resource_policy": ("compute.regionOperations.get",),
     "disk": ("compute.zoneOperations.get",),
@@ -111,10 +111,13 @@ def _of_resource(resource: Resource, is_absent: bool) -> Iterator[Need]:
         return
     prefix, role = COLLECTIONS[resource.kind]
     holder = resource.key if resource.kind in ("bucket", "service_account") else PROJECT
-    yield from _each(prefix, "create list" if is_absent else "list", role)
+    # An internal range has permissions of its own.
+    create, delete = ("createInternal", "deleteInternal") if resource.kind == "address" else ("create", "delete")
+    yield from _each(prefix, f"{create} list" if is_absent else "list", role)
     yield Need(f"{prefix}.get", role, holder)
-    yield Need(f"{prefix}.delete", role, holder, "`down --delete-data`" if resource.holds_data else "")
-    yield from (Need(permission, role) for permission in _BESIDES.get(resource.kind, ()))
+    yield Need(f"{prefix}.{delete}", role, holder, "`down --delete-data`" if resource.holds_data else "")
+    for permission in _BESIDES.get(resource.kind, ()):
+        yield Need(permission, _NETWORK if permission.startswith("compute.") else role)
     if isinstance(resource, StateBucket):
         yield from _each("storage.objects", "create delete get list", role, holder)
 
@@ -122,10 +125,10 @@ def _of_resource(resource: Resource, is_absent: bool) -> Iterator[Need]:
 def _of_teardown(scene: Scene) -> Iterator[Need]:
     """`down` looks for the mark on every kind, whatever the configuration now says, and clears up after GKE."""
     planned = {one.kind for one in scene.named if not one.attached}
+    purpose = "`down`'s search for what remains"
     for kind, (prefix, role) in COLLECTIONS.items():
         if kind not in (*planned, "filestore", "lustre"):
-            yield Need(f"{prefix}.list", role, only_for="`down`'s search for what remains")
-    purpose = "`down`'s search for what remains"
+            yield Need(f"{prefix}.list", role, only_for=purpose)
     yield from _each("compute.networkEndpointGroups", "list delete", _INSTANCES, only_for=purpose)
     if "firewall" not in planned:
         yield Need("compute.firewalls.delete", _SECURITY, only_for=purpose)

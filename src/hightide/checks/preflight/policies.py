@@ -1,6 +1,6 @@
 """Organisation policies that would refuse something that is still to be created."""
 
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable
 
 from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.checks.preflight.scene import Scene
@@ -12,6 +12,7 @@ from hightide.spec.config import region_of
 from hightide.spec.values import Json
 
 _SERVICE_PRODUCERS = "under:organizations/433637338589"
+_DOMAINS = "iam.allowedPolicyMemberDomains"
 _KEYS = {
     "bucket": ("storage", "encryption.defaultKmsKeyName"),
     "disk": ("compute", "diskEncryptionKey.kmsKeyName"),
@@ -22,60 +23,73 @@ _AREAS = ("us", "europe", "asia", "australia", "northamerica", "southamerica", "
 _LOCATED = ("bucket", "subnetwork", "router", "resource_policy", "cluster", "disk", "filestore", "lustre")
 
 
+Looks = dict[str, Awaitable[list[Check]]]
+
+
 async def check(scene: Scene) -> list[Check]:
-    config, live = scene.config, await scene.our_pools()
+    live = await scene.our_pools
     requests = [*scene.cluster.body["nodePools"], *(one.body for one in scene.of_kind("node_pool"))]
     pools = [one for one in requests if one["name"] not in live]
-    looks: dict[str, Awaitable[list[Check]]] = {}
+    return await each(
+        await _of_identities(scene) | await _of_resources(scene, pools) | await _of_networks(scene, pools)
+    )
 
-    def forbid(constraint: str, planned: str, remedy: str) -> None:
-        looks[constraint] = _boolean(scene, constraint, planned, remedy)
 
-    def allow(constraint: str, values: dict[str, Collection[str]], remedy: str, opaque: tuple[str, ...] = ()) -> None:
-        if values:
-            looks[constraint] = _listed(scene, constraint, values, remedy, opaque)
-
+async def _of_identities(scene: Scene) -> Looks:
+    looks: Looks = {}
     if await scene.to_create("service_account"):
-        forbid(
-            "iam.disableServiceAccountCreation",
-            "new accounts",
-            "set `existing` in `accounts.nodes` and `accounts.workload`",
-        )
-    if open_boot := [one["name"] for one in pools if not at(one, "config.shieldedInstanceConfig.enableSecureBoot")]:
-        remedy = "set `secure_boot: true`, which a manual GPU driver rules out"
-        forbid("compute.requireShieldedVm", f"no secure boot on {open_boot[0]}", remedy)
+        remedy = "set `existing` in `accounts.nodes` and `accounts.workload`"
+        looks |= _forbids(scene, "iam.disableServiceAccountCreation", "new accounts", remedy)
+    if scene.config.access:
+        looks[_DOMAINS] = _members(scene)
+    return looks
+
+
+async def _of_resources(scene: Scene, pools: list[Json]) -> Looks:
     places = [one.location or one.body["location"].lower() for one in await scene.to_create(*_LOCATED)]
-    places += [zone for one in pools for zone in one["locations"]]
-    allow("gcp.resourceLocations", {one: _location_names(one) for one in places}, "use a zone that it allows", ("in:",))
+    names = {one: _location_names(one) for one in [*places, *(zone for pool in pools for zone in pool["locations"])]}
+    looks = _lists(scene, "gcp.resourceLocations", names, "use a zone that it allows", ("in:",))
     unkeyed = [_KEYS[one.kind][0] for one in await scene.to_create(*_KEYS) if not at(one.body, _KEYS[one.kind][1])]
     if any(not at(one, "config.bootDiskKmsKey") for one in pools):
         unkeyed += ["container", "compute"]
-    services = [f"{one}.googleapis.com" for one in unkeyed]
-    allow("gcp.restrictNonCmekServices", {one: [one] for one in services}, "set `encryption_key`")
-    if pools and not config.cluster.private_nodes:
-        # The policy lists single machines, and GKE's names cannot be known ahead.
-        allow("compute.vmExternalIpAccess", {"public nodes": ["nodes"]}, "set `cluster.private_nodes: true`")
-    nats = {}
-    for router in await scene.to_create("router"):
-        subnets = [one.name for one in scene.of_kind("subnetwork") if one.network == router.network]
-        for name in subnets:
-            path = f"projects/{config.project}/regions/{config.region}/subnetworks/{name}"
-            nats[f"NAT for {name}"] = [path, f"under:projects/{config.project}"]
-    allow(
-        "compute.restrictCloudNATUsage",
-        dict(nats),
-        "set `network.nat: false` and a `mirror`",
-        ("under:folders/", "under:organizations/"),
+    names = {f"{one} without a key": [f"{one}.googleapis.com"] for one in unkeyed}
+    looks |= _lists(scene, "gcp.restrictNonCmekServices", names, "set `encryption_key`")
+    if open_boot := [one["name"] for one in pools if not at(one, "config.shieldedInstanceConfig.enableSecureBoot")]:
+        remedy = "set `secure_boot: true`, which a manual GPU driver rules out"
+        looks |= _forbids(scene, "compute.requireShieldedVm", f"{open_boot[0]} without secure boot", remedy)
+    return looks
+
+
+async def _of_networks(scene: Scene, pools: list[Json]) -> Looks:
+    config = scene.config
+    routed = {router.network for router in await scene.to_create("router")}
+    home = f"projects/{config.project}"
+    names = {
+        f"NAT for {one.name}": [f"{home}/regions/{config.region}/subnetworks/{one.name}", f"under:{home}"]
+        for one in scene.of_kind("subnetwork")
+        if one.network in routed
+    }
+    looks = _lists(
+        scene, "compute.restrictCloudNATUsage", names, "set `network.nat: false` and a `mirror`", ("under:",)
     )
-    direct = [
-        one for one in await scene.to_create("filestore") if one.body["networks"][0]["connectMode"] == "DIRECT_PEERING"
-    ]
-    if direct or await scene.to_create("peering"):
-        remedy = f"have it allow {_SERVICE_PRODUCERS}, which holds Google's services"
-        allow("compute.restrictVpcPeering", {"peering with Google's services": [_SERVICE_PRODUCERS]}, remedy)
-    if config.access:
-        looks["iam.allowedPolicyMemberDomains"] = _members(scene)
-    return await each(looks)
+    if pools and not config.cluster.private_nodes:
+        # The policy lists single machines, and the names of GKE's cannot be known ahead.
+        looks |= _lists(scene, "compute.vmExternalIpAccess", {"public nodes": []}, "set `cluster.private_nodes: true`")
+    modes = [one.body["networks"][0]["connectMode"] for one in await scene.to_create("filestore")]
+    if "DIRECT_PEERING" in modes or await scene.to_create("peering"):
+        names = {"peering with Google's services": [_SERVICE_PRODUCERS]}
+        looks |= _lists(scene, "compute.restrictVpcPeering", names, f"have it allow {_SERVICE_PRODUCERS}")
+    return looks
+
+
+def _forbids(scene: Scene, constraint: str, planned: str, remedy: str) -> Looks:
+    return {constraint: _boolean(scene, constraint, planned, remedy)}
+
+
+def _lists(
+    scene: Scene, constraint: str, values: dict[str, list[str]], remedy: str, opaque: tuple[str, ...] = ()
+) -> Looks:
+    return {constraint: _listed(scene, constraint, values, remedy, opaque)} if values else {}
 
 
 def _location_names(location: str) -> list[str]:
@@ -90,10 +104,8 @@ def _is_elsewhere(value: str) -> bool:
 
 
 async def _effective(scene: Scene, constraint: str) -> Json:
-    path, body = (
-        f"v1/projects/{scene.config.project}:getEffectiveOrgPolicy",
-        {"constraint": f"constraints/{constraint}"},
-    )
+    path = f"v1/projects/{scene.config.project}:getEffectiveOrgPolicy"
+    body = {"constraint": f"constraints/{constraint}"}
     try:
         return await in_thread(scene.cloud.google.http_read, "cloudresourcemanager", "POST", path, body)
     except Denied as denial:
@@ -111,7 +123,7 @@ def _values(policy: Json, field: str) -> set[str]:
 
 
 async def _listed(
-    scene: Scene, constraint: str, values: dict[str, Collection[str]], remedy: str, opaque: tuple[str, ...]
+    scene: Scene, constraint: str, values: dict[str, list[str]], remedy: str, opaque: tuple[str, ...]
 ) -> list[Check]:
     """Each value comes with all the names that it goes by. `opaque` starts the groups that may hold it unseen."""
     policy = (await _effective(scene, constraint)).get("listPolicy", {})
@@ -136,7 +148,7 @@ async def _listed(
 
 
 async def _members(scene: Scene) -> list[Check]:
-    constraint = "iam.allowedPolicyMemberDomains"
+    constraint = _DOMAINS
     policy = (await _effective(scene, constraint)).get("listPolicy", {})
     domains = ", ".join(sorted({member.partition("@")[2] for one in scene.config.access for member in one.members}))
     if allowed := _values(policy, "allowedValues"):

@@ -5,7 +5,6 @@ from collections import Counter
 from hightide.checks.preflight.findings import each, judge, unverified
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import compute
-from hightide.cloud.errors import HightideError
 from hightide.cloud.record import Check, CheckStatus
 from hightide.resources.fields import at
 from hightide.spec.pool import Pool
@@ -48,33 +47,31 @@ def _unlisted(target: str, needed: int) -> Check:
 async def _of_project(scene: Scene) -> list[Check]:
     project = await scene.find(compute("Projects"), "get", project=scene.config.project) or {}
     quotas = {one.get("metric"): one for one in project.get("quotas", [])}
-    live = await scene.our_pools()
+    live = await scene.our_pools
     automatic = any(one.pool.networks == "auto" and one.name not in live for one in scene.parts)
     own_vpc = not (scene.config.network.project or await scene.our_cluster())
     by_gke = {"FIREWALLS": _GKE_FIREWALLS * own_vpc, "NETWORKS": _GKE_NETWORKS * automatic}
     checks = []
     for metric, kind in _COUNTED.items():
-        needed = len(await scene.to_create(kind))
-        if not (likely := needed + by_gke.get(metric, 0)):
+        absent = await scene.to_create(kind)
+        if not (likely := len(absent) + by_gke.get(metric, 0)):
             continue
         if metric not in quotas:
-            checks.append(_unlisted(metric, needed))
-        elif (certain := _room(metric, quotas[metric], needed, await _certainty(scene, kind))).status != "passed":
-            checks.append(certain)
-        else:
-            roughly = _room(metric, quotas[metric], likely, "warning", ", counting what GKE is likely to add")
-            checks.append(certain if roughly.status == "passed" else roughly)
+            checks.append(_unlisted(metric, len(absent)))
+            continue
+        # What cannot be read may exist already, and need no more quota.
+        certain = _room(
+            metric, quotas[metric], len(absent), "failed" if await scene.can_read(*absent) else "unverified"
+        )
+        roughly = _room(metric, quotas[metric], likely, "warning", ", counting what GKE is likely to add")
+        checks.append(roughly if certain.status == "passed" != roughly.status else certain)
     return checks
 
 
-async def _certainty(scene: Scene, kind: str) -> CheckStatus:
-    """What cannot be read may exist already, and need no more quota."""
-    try:
-        for one in await scene.to_create(kind):
-            await scene.observe(one)
-    except HightideError:
-        return "unverified"
-    return "failed"
+def _is_certain(pool: Pool) -> bool:
+    """Spot can fall back on other quota, TPU metrics vary, and shared-core machines count for less than their CPUs."""
+    shared_core = pool.machine_type in ("e2-micro", "e2-small", "e2-medium")
+    return pool.capacity in (None, "on-demand") and not pool.machine.tpu and not shared_core
 
 
 def _metric(pool: Pool) -> str:
@@ -86,7 +83,7 @@ def _metric(pool: Pool) -> str:
 
 
 async def _of_region(scene: Scene) -> list[Check]:
-    config, live = scene.config, await scene.our_pools()
+    config, live = scene.config, await scene.our_pools
     region = await scene.find(compute("Regions"), "get", project=config.project, region=config.region) or {}
     quotas = {one.get("metric"): one for one in region.get("quotas", [])}
     planned = {one.name for one in scene.all_parts}
@@ -97,11 +94,8 @@ async def _of_region(scene: Scene) -> list[Check]:
         pool, held = part.pool, live[part.name].nodes if part.name in live else 0
         per_node = pool.chips_per_node or pool.machine.cpus
         needed[_metric(pool)] += max(pool.max_nodes * len(part.zones) - held, 0) * per_node
-        if pool.capacity in (None, "on-demand") and not pool.machine.tpu and pool.machine_type not in to_be_freed:
-            # Shared-core machines count for less than their CPUs.
-            certain[_metric(pool)] += (
-                max(part.nodes - held, 0) * per_node * (pool.machine_type[-1].isdigit() or pool.gpus > 0)
-            )
+        if _is_certain(pool) and pool.machine_type not in to_be_freed and await scene.can_read(scene.cluster):
+            certain[_metric(pool)] += max(part.nodes - held, 0) * per_node
     checks = []
     for metric, amount in (+needed).items():
         target = f"{config.region}/{metric}"

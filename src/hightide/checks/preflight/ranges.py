@@ -5,7 +5,6 @@ from itertools import combinations
 
 from hightide.checks.preflight.findings import each, finding, judge
 from hightide.checks.preflight.scene import Scene
-from hightide.cloud.apis import compute
 from hightide.cloud.record import Check
 from hightide.resources.base import Resource
 from hightide.resources.fields import last_part
@@ -66,7 +65,7 @@ async def _subnet(scene: Scene, subnet: Resource) -> list[Check]:
 async def _nics_apart(scene: Scene) -> list[Check]:
     subnets = scene.of_kind("subnetwork")
     bodies = {one.name: (await scene.observe(one) if one.attached else one.body) or {} for one in subnets}
-    clashes = {}
+    clashes: dict[tuple[tuple[str, str], tuple[str, str]], None] = {}
     for pool in scene.config.pools:
         names = [scene.config.subnet_name, *(nic.subnet for nic in scene.config.nics_of(pool))]
         ranges = [(name, cidr) for name in names for cidr in _ranges(bodies.get(name, {}))]
@@ -80,10 +79,8 @@ async def _nics_apart(scene: Scene) -> list[Check]:
 async def _service_range(scene: Scene, address: Resource) -> list[Check]:
     if await scene.exists(address):
         return []
-    config, google = scene.config, scene.cloud.google
-    request = {"project": config.project, "return_partial_success": True}
-    pages = await scene.once(google.pages, compute("Subnetworks"), "aggregated_list", **request)
-    subnets = [one for page in pages for at in page.get("items", {}).values() for one in at.get("subnetworks", [])]
+    config = scene.config
+    subnets = await scene.everywhere("Subnetworks", config.project)
     taken = [(one, cidr) for one in subnets for cidr in _ranges(one)]
     addresses = await scene.items("GlobalAddresses", project=config.project)
     taken += [

@@ -9,9 +9,8 @@ from hightide.checks.preflight import capacity, futures, shapes
 from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.checks.preflight.futures import moment
 from hightide.checks.preflight.scene import Scene
-from hightide.cloud.apis import compute
 from hightide.cloud.errors import Denied, HightideError
-from hightide.cloud.record import Check
+from hightide.cloud.record import Check, CheckStatus
 from hightide.cloud.reservations import hosts_of, reservation, times_of
 from hightide.resources.fields import at, last_part
 from hightide.spec.reservations import ReservationPath
@@ -47,11 +46,9 @@ async def _check(scene: Scene, path: ReservationPath, zone: str, parts: list[Sli
         except Denied as denial:
             doubt = f"future reservations cannot be listed ({denial}); roles/compute.viewer on {path.project} would do"
     if not (described := future or seen):
-        return (
-            [unverified(target, f"it does not exist yet, and {doubt}")]
-            if doubt and scene.times
-            else [await _missing(scene, target, path, zone)]
-        )
+        if doubt and scene.times:
+            return [unverified(target, f"it does not exist yet, and {doubt}")]
+        return [await _missing(scene, target, path, zone)]
     checks = [*_terms(scene, target, described, seen), *await _shared(scene, target, path, described)]
     for one in {part.pool.name: part.pool for part in parts}.values():
         checks += shapes.compare(target, described, one)
@@ -67,6 +64,9 @@ async def _check(scene: Scene, path: ReservationPath, zone: str, parts: list[Sli
         checks.append(judge(f"{target} hosts", needed <= size, needed, size, reason))
     elif future and not usable:
         checks.append(_not_started(target, future, needed, seen))
+    elif doubt and needed and not usable:
+        reason = "it is empty; if its future reservation has yet to start, `hightide schedule` waits for that"
+        checks.append(finding(f"{target} free hosts", "failed", needed, 0, reason))
     else:
         checks.append(await capacity.room(scene, target, path, parts, usable - used))
     if usable:
@@ -84,10 +84,8 @@ def _terms(scene: Scene, target: str, described: Json, seen: Json | None) -> Ite
         return
     state = seen.get("status", "unknown")
     reason = f"it cannot be used in this state; see `gcloud compute reservations describe {seen['name']}`"
-    passing = state == "CREATING" and scene.times
-    yield judge(
-        f"{target} state", state in ("READY", "UPDATING"), "READY", state, reason, "warning" if passing else "failed"
-    )
+    otherwise: CheckStatus = "warning" if state == "CREATING" and scene.times else "failed"
+    yield judge(f"{target} state", state in ("READY", "UPDATING"), "READY", state, reason, otherwise)
     if scene.times and "deleteAtTime" in seen:
         end = datetime.fromisoformat(seen["deleteAtTime"])
         reason = "Google deletes it, with its machines, before the window ends; end the window earlier"
@@ -116,30 +114,29 @@ def _not_started(target: str, future: Json, needed: int, seen: Json | None) -> C
         reason = f"its future reservation ended at {moment(end)}; name another"
     else:
         when = f"does not start until {moment(start)}" if now < start else "has started, but delivered no machines yet"
-        reason = f"it is empty because its future reservation {when}; `hightide schedule` waits for them"
+        reason = f"it is empty because its future reservation {when}; `hightide schedule` waits for the machines"
     return judge(f"{target} free hosts", seen is not None and needed == 0, needed, 0, reason)
+
+
+async def _namesakes(scene: Scene, project: str | None, name: str) -> list[Json]:
+    found = []
+    for collection in "Reservations", "FutureReservations":
+        with suppress(HightideError):
+            found += await scene.everywhere(collection, project)
+    return [one for one in found if name in (one["name"], one.get("reservationName"))]
 
 
 async def _missing(scene: Scene, target: str, path: ReservationPath, zone: str) -> Check:
     """Looks for it in the owner's other zones, and in the cluster's own project."""
-    for project in dict.fromkeys([path.project, scene.config.project]):
-        for collection, field in ("Reservations", "reservations"), ("FutureReservations", "futureReservations"):
-            with suppress(HightideError):
-                request = {"project": project, "return_partial_success": True}
-                pages = await scene.once(scene.cloud.google.pages, compute(collection), "aggregated_list", **request)
-                listed = [
-                    one for page in pages for part in page.get("items", {}).values() for one in part.get(field, [])
-                ]
-                for one in (one for one in listed if path.name in (one["name"], one.get("reservationName"))):
-                    if project != path.project:
-                        return finding(f"{target} owner", "failed", path.project, project, f"write it as `{path.name}`")
-                    if (found := last_part(one["zone"])) != zone:
-                        return finding(
-                            f"{target} zone", "failed", zone, found, f"it is in {found}; move the pool there"
-                        )
-                    if (made := one.get("reservationName", path.name)) != path.name:
-                        reason = f"that is a future reservation; set `reservation` to the one that it makes, {made}"
-                        return finding(f"{target} name", "failed", path.name, made, reason)
+    for one in await _namesakes(scene, path.project, path.name):
+        if (found := last_part(one["zone"])) != zone:
+            return finding(f"{target} zone", "failed", zone, found, f"it is in {found}; move the pool there")
+        if (made := one.get("reservationName", path.name)) != path.name:
+            reason = f"that is a future reservation; set `reservation` to the one that it makes, {made}"
+            return finding(f"{target} name", "failed", path.name, made, reason)
+    own = scene.config.project
+    if path.project != own and await _namesakes(scene, own, path.name):
+        return finding(f"{target} owner", "failed", path.project, own, f"it is in {own}; write it as `{path.name}`")
     reason = (
         f"{path.project} has no such reservation; see `gcloud compute reservations list`, "
         f"and write one that another project shares as projects/OWNER/reservations/{path.name}"

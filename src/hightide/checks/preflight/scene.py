@@ -1,10 +1,11 @@
 """What is planned, and the reads of the cloud that several topics share."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, TypeVar
 
 from hightide.cloud.apis import Api, compute
@@ -70,8 +71,14 @@ class Scene:
     async def items(self, collection: str, **request: Hashable) -> list[Json]:
         return await self.once(self.cloud.google.items, compute(collection), "list", **request)
 
+    async def everywhere(self, collection: str, project: str | None) -> list[Json]:
+        """A Compute collection across all regions or zones."""
+        pages = await self.once(self.cloud.google.pages, compute(collection), "aggregated_list", project=project)
+        field = collection[0].lower() + collection[1:]
+        return [one for page in pages for place in page.get("items", {}).values() for one in place.get(field, [])]
+
     async def project_number(self) -> str:
-        return await self.once(getattr, self.cloud, "project_number")
+        return str(await self.once(getattr, self.cloud, "project_number"))
 
     async def observe(self, resource: Resource) -> Json | None:
         return await self.once(resource.observe, self.cloud)
@@ -81,6 +88,10 @@ class Scene:
         with suppress(HightideError):
             return await self.observe(resource) is not None
         return False
+
+    async def can_read(self, *resources: Resource) -> bool:
+        answers = await asyncio.gather(*map(self.observe, resources), return_exceptions=True)
+        return not any(isinstance(answer, Exception) for answer in answers)
 
     async def to_create(self, *kinds: str) -> list[Resource]:
         wanted = [one for one in self.named if one.kind in kinds and not one.attached]
@@ -93,18 +104,21 @@ class Scene:
             return seen if seen and self.cluster.is_ours(self.cloud, seen) else None
         return None
 
-    async def our_pools(self) -> dict[str, LivePool]:
+    @cached_property
+    def our_pools(self) -> Awaitable[dict[str, LivePool]]:
         """Also those of other windows, and those that have left the configuration."""
+        return asyncio.ensure_future(self._read_pools())
+
+    async def _read_pools(self) -> dict[str, LivePool]:
         listed = (await self.our_cluster() or {}).get("nodePools", [])
         ours = [one for one in listed if at(one, "config.resourceLabels", {}).get(OWNER_LABEL) == self.cloud.mark]
-        return {one["name"]: LivePool(one, await self._size(one)) for one in ours}
-
-    async def _size(self, pool: Json) -> int:
-        size = 0
+        zones = {url.split("/")[-3] for one in ours for url in one.get("instanceGroupUrls", [])}
+        lists = (self.items("InstanceGroupManagers", project=self.cloud.project, zone=zone) for zone in zones)
         try:
-            for url in pool.get("instanceGroupUrls", []):
-                groups = await self.items("InstanceGroupManagers", project=self.cloud.project, zone=url.split("/")[-3])
-                size += sum(group.get("targetSize", 0) for group in groups if group["name"] == last_part(url))
+            sizes = {one["name"]: one.get("targetSize", 0) for some in await asyncio.gather(*lists) for one in some}
         except HightideError:
-            return int(pool.get("initialNodeCount", 0)) * len(pool.get("locations", []))
-        return size
+            return {one["name"]: LivePool(one, one.get("initialNodeCount", 0) * len(one["locations"])) for one in ours}
+        return {
+            one["name"]: LivePool(one, sum(sizes.get(last_part(url), 0) for url in one.get("instanceGroupUrls", [])))
+            for one in ours
+        }

@@ -23,8 +23,8 @@ def compare(target: str, seen: Json, pool: Pool) -> Iterator[Check]:
     if machine:
         yield same("machine type", pool.machine_type, last_part(machine["machineType"]))
         # What always comes with a machine type need not be listed.
-        if machine.get("guestAccelerators") or (not pool.machine.gpu and not pool.machine.tpu):
-            yield from [] if pool.machine.tpu else [same("accelerators", _gpus_of(pool), _gpus_in(machine))]
+        if not pool.machine.tpu and (machine.get("guestAccelerators") or not pool.machine.gpu):
+            yield same("accelerators", _gpus_of(pool), _gpus_in(machine))
         is_bundled = pool.machine.family == "a4x" or pool.machine_type.endswith("lssd") or pool.machine.local_ssds
         if not is_bundled or (pool.local_ssd_count and machine.get("localSsds")):
             yield same("local SSDs", pool.local_ssd_count, len(machine.get("localSsds", [])))
