@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hightide.checks.preflight.run import preflight
+from hightide.checks.preflight import run
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.connection import to_sandbox
 from hightide.resources.graph import Situation, build_graph
@@ -22,6 +22,11 @@ LUSTRE = {"name": "fast", "kind": "lustre"}
 READS = (":testIamPermissions", ":getEffectiveOrgPolicy")
 
 
+def only(monkeypatch, *topics):
+    """Spares a test the calls of the other topics."""
+    monkeypatch.setattr(run, "TOPICS", {topic: run.TOPICS[topic] for topic in topics})
+
+
 class Findings(list):
     def with_status(self, status):
         return [(one.kind, one.target) for one in self if one.status == status]
@@ -32,12 +37,12 @@ class Findings(list):
 
     @property
     def failure(self):
-        (only,) = (one for one in self if one.status == "failed")
-        return only
+        (single,) = (one for one in self if one.status == "failed")
+        return single
 
     def on(self, kind, target):
-        (only,) = (one for one in self if (one.kind, one.target) == (kind, target))
-        return only
+        (single,) = (one for one in self if (one.kind, one.target) == (kind, target))
+        return single
 
 
 class Rig:
@@ -61,7 +66,7 @@ class Rig:
     def check(self, times=None, naming=None):
         naming, before = naming or Naming(), len(self.sandbox.requests())
         graph, parts = build_graph(self.config, Situation(naming)), slices(self.config, naming)
-        found = Findings(asyncio.run(preflight(self.cloud, self.config, graph, parts, times)))
+        found = Findings(asyncio.run(run.preflight(self.cloud, self.config, graph, parts, times)))
         self.calls = self.sandbox.requests()[before:]
         assert [one for one in self.calls if one["method"] != "GET" and not one["path"].endswith(READS)] == []
         assert [one for one in found if one.status != "passed" and not one.reason] == []
@@ -156,13 +161,16 @@ def test_a_machine_type_that_the_zone_lacks(sandbox):
 
 
 @pytest.mark.parametrize("cluster", [{"version": "1.36"}, {"version": "1.3"}, {"version": "1.35", "channel": "stable"}])
-def test_a_version_that_the_channel_lacks(sandbox, cluster):
+def test_a_version_that_the_channel_lacks(sandbox, monkeypatch, cluster):
+    only(monkeypatch, "version")
     failure = Rig(sandbox, cluster=cluster).check().failure
     assert (failure.kind, failure.expected) == ("version", cluster["version"])
     assert "1.34.9-gke.1131000" in failure.found
 
 
-def test_each_feature_has_its_floor(sandbox):
+def test_each_feature_has_its_floor(sandbox, monkeypatch):
+    only(monkeypatch, "version")
+
     def versions(version):
         pool = {"name": "t", "machine_type": "tpu7x-standard-4t", "networks": "auto"}
         cluster = {"version": version, "channel": "none"}
@@ -176,7 +184,8 @@ def test_each_feature_has_its_floor(sandbox):
     assert versions("1.35").failed == []
 
 
-def test_a_running_cluster_is_judged_by_its_own_version(sandbox):
+def test_a_running_cluster_is_judged_by_its_own_version(sandbox, monkeypatch):
+    only(monkeypatch, "version")
     Rig(sandbox, [], cluster={"version": "1.33"}).up()
     failure = Rig(sandbox, [TPU]).play(reservations=[RESERVED]).check().failure
     assert failure.found == "1.33.12-gke.1208000"
@@ -193,15 +202,18 @@ def test_the_network_quota_is_one_short(sandbox):
 
 
 @pytest.mark.parametrize("metric", ["SUBNETWORKS", "FIREWALLS", "ROUTERS"])
-def test_each_counted_quota(sandbox, metric):
+def test_each_counted_quota(sandbox, monkeypatch, metric):
+    only(monkeypatch, "quota")
     assert Rig(sandbox).play(quotas={metric: 0}).check().failed == [("quota", metric)]
 
 
-def test_a_partly_built_cluster_needs_quota_only_for_the_rest(sandbox):
+def test_a_partly_built_cluster_needs_quota_only_for_the_rest(sandbox, monkeypatch):
+    only(monkeypatch, "quota")
     assert Rig(sandbox).up("network").play(quotas={"NETWORKS": 1, "ROUTERS": 0}).check().failure.target == "ROUTERS"
 
 
-def test_no_room_for_gkes_own_firewall_rules_warns(sandbox):
+def test_no_room_for_gkes_own_firewall_rules_warns(sandbox, monkeypatch):
+    only(monkeypatch, "quota")
     assert Rig(sandbox).play(quotas={"FIREWALLS": 1}).check().on("quota", "FIREWALLS").status == "warning"
 
 
@@ -221,12 +233,14 @@ V5E = {"name": "tpu", "machine_type": "ct5lp-hightpu-4t"}
         (V5E, "TPU_LITE_PODSLICE_V5", 0, "warning"),
     ],
 )
-def test_machine_quota(sandbox, pool, metric, limit, status):
+def test_machine_quota(sandbox, monkeypatch, pool, metric, limit, status):
+    only(monkeypatch, "quota")
     found = Rig(sandbox, [pool]).play(quotas={metric: limit}).check()
     assert found.on("quota", f"us-central1/{metric}").status == status
 
 
-def test_a_quota_that_compute_does_not_report_is_unverified(sandbox):
+def test_a_quota_that_compute_does_not_report_is_unverified(sandbox, monkeypatch):
+    only(monkeypatch, "quota")
     found = Rig(sandbox, [{"name": "t", "machine_type": "ct6e-standard-4t"}]).check()
     assert found.with_status("unverified") == [("quota", "us-central1/ct6e")]
 
@@ -239,12 +253,14 @@ def test_a_quota_that_compute_does_not_report_is_unverified(sandbox):
         {"kind": "bucket", "name": "corpus"},
     ],
 )
-def test_a_name_that_someone_else_holds(sandbox, thing):
+def test_a_name_that_someone_else_holds(sandbox, monkeypatch, thing):
+    only(monkeypatch, "name")
     failure = Rig(sandbox, storage=[BUCKET | {"bucket": "corpus"}]).given(thing).check().failure
     assert (failure.kind, failure.target, failure.found) == ("name", "{kind}/{name}".format(**thing), "someone else's")
 
 
-def test_a_state_bucket_name_taken_in_another_project(sandbox):
+def test_a_state_bucket_name_taken_in_another_project(sandbox, monkeypatch):
+    only(monkeypatch, "name")
     rig = Rig(sandbox)
     assert "`state_bucket`" in rig.play(foreign_buckets=[rig.config.state_bucket_name]).check().failure.reason
 

@@ -1,7 +1,7 @@
 import pytest
 
 from hightide.checks.preflight import permissions
-from tests.checks.test_preflight import BUCKET, CPU, LUSTRE, Rig
+from tests.checks.test_preflight import BUCKET, CPU, LUSTRE, Rig, only
 from tests.sandbox.rest import PROJECT
 
 KEY = f"projects/{PROJECT}/locations/us-central1/keyRings/ring/cryptoKeys/key"
@@ -98,7 +98,8 @@ NONE = {"allowed": []}
         ("iam.allowedPolicyMemberDomains", NONE, {"access": ACCESS}, {}),
     ],
 )
-def test_a_policy_fails_only_the_plan_that_it_refuses(sandbox, constraint, policy, refused, accepted):
+def test_a_policy_fails_only_the_plan_that_it_refuses(sandbox, monkeypatch, constraint, policy, refused, accepted):
+    only(monkeypatch, "org-policy")
     Rig(sandbox).play(org_policies={constraint: policy}).given(*ACCOUNTS)
     assert Rig(sandbox, **refused).check().failed == [("org-policy", constraint)]
     assert Rig(sandbox, **accepted).check().failed == []
@@ -115,12 +116,14 @@ def test_a_policy_fails_only_the_plan_that_it_refuses(sandbox, constraint, polic
         ("iam.allowedPolicyMemberDomains", "C0123abcd", "unverified"),
     ],
 )
-def test_a_group_passes_only_where_its_members_are_known(sandbox, constraint, allowed, status):
+def test_a_group_passes_only_where_its_members_are_known(sandbox, monkeypatch, constraint, allowed, status):
+    only(monkeypatch, "org-policy")
     rig = Rig(sandbox, zone="europe-west4-a", access=ACCESS, storage=[LUSTRE])
     found = rig.play(org_policies={constraint: {"allowed": [allowed]}}).check()
     assert found.on("org-policy", constraint).status == status
 
 
-def test_unreadable_policies_name_the_role(sandbox):
+def test_unreadable_policies_name_the_role(sandbox, monkeypatch):
+    only(monkeypatch, "org-policy")
     found = Rig(sandbox).play(denied_permissions=["orgpolicy.*"]).check()
     assert "roles/orgpolicy.policyViewer" in found.on("org-policy", "gcp.resourceLocations").reason

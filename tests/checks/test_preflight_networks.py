@@ -6,7 +6,7 @@ import pytest
 
 from hightide.checks.preflight import egress
 from hightide.sandbox.programs import ProgramError
-from tests.checks.test_preflight import BUCKET, CPU, LUSTRE, Rig
+from tests.checks.test_preflight import BUCKET, CPU, LUSTRE, Rig, only
 from tests.sandbox.rest import IN_REGION, PROJECT, REGION, Rest
 
 THEIRS = {"existing": True, "name": "corp", "subnet": "ml"}
@@ -47,7 +47,8 @@ def test_an_existing_vpc_that_fits(sandbox):
         ({"network": "lab"}, "network", "corp", "lab"),
     ],
 )
-def test_an_existing_subnet_that_does_not_fit(sandbox, change, target, expected, found):
+def test_an_existing_subnet_that_does_not_fit(sandbox, monkeypatch, change, target, expected, found):
+    only(monkeypatch, "range")
     rig = Rig(sandbox, [CPU | {"nodes": 4}], network=THEIRS).given(VPC, VPC | {"name": "lab"}, SUBNET | change)
     failure = rig.check().failure
     assert (failure.target, failure.expected, failure.found) == (f"subnetwork/ml {target}", expected, found)
@@ -56,12 +57,14 @@ def test_an_existing_subnet_that_does_not_fit(sandbox, change, target, expected,
 @pytest.mark.parametrize(
     ("cidr", "failed"), [("10.5.0.0/24", [("range", "subnetwork/llm-fast-subnet")]), ("10.9.0.0/24", [])]
 )
-def test_an_extra_nic_may_not_overlap_the_existing_subnet(sandbox, cidr, failed):
+def test_an_extra_nic_may_not_overlap_the_existing_subnet(sandbox, monkeypatch, cidr, failed):
+    only(monkeypatch, "range")
     rig = Rig(sandbox, [CPU | {"networks": ["fast"]}], network=THEIRS, extra_networks=[{"name": "fast", "cidr": cidr}])
     assert rig.given(VPC, SUBNET).check().failed == failed
 
 
-def test_the_service_range_may_overlap_no_subnet_of_the_vpc(sandbox):
+def test_the_service_range_may_overlap_no_subnet_of_the_vpc(sandbox, monkeypatch):
+    only(monkeypatch, "range")
     far = SUBNET | {"name": "far", "region": "europe-west4", "cidr": "10.1.2.0/24", "secondary_ranges": {}}
     failure = Rig(sandbox, network=THEIRS, storage=[LUSTRE]).given(VPC, SUBNET, far).check().failure
     assert (failure.expected, failure.found) == ("10.1.0.0/20", "10.1.2.0/24 of far")
@@ -69,7 +72,8 @@ def test_the_service_range_may_overlap_no_subnet_of_the_vpc(sandbox):
     assert Rig(sandbox, network=moved, storage=[LUSTRE]).check().failed == []
 
 
-def test_service_access_that_is_said_to_exist(sandbox):
+def test_service_access_that_is_said_to_exist(sandbox, monkeypatch):
+    only(monkeypatch, "range")
     rig = Rig(sandbox, network=THEIRS | {"service_access": {"existing": True}}, storage=[LUSTRE]).given(VPC, SUBNET)
     assert rig.check().failed == [("range", "service access")]
     Rig(sandbox, network=THEIRS, storage=[LUSTRE]).up("address", "peering")
@@ -86,13 +90,15 @@ def test_a_shared_vpc_needs_only_to_be_readable(sandbox):
     assert (failure.target, "roles/compute.networkUser" in failure.reason) == ("subnetwork/ml", True)
 
 
-def test_without_nat_public_images_and_apt_are_out_of_reach(sandbox):
+def test_without_nat_public_images_and_apt_are_out_of_reach(sandbox, monkeypatch):
+    only(monkeypatch, "egress")
     found = Rig(sandbox, network=NO_NAT, storage=[BUCKET], addons={"kueue": True}).check()
     assert found.failed == [("egress", "images"), ("egress", "fio")]
     assert found.on("egress", "images").found == "docker.io, registry.k8s.io"
 
 
-def test_a_mirror_serves_the_defaults_but_not_apt_or_the_users_images(sandbox):
+def test_a_mirror_serves_the_defaults_but_not_apt_or_the_users_images(sandbox, monkeypatch):
+    only(monkeypatch, "egress")
     settings = {"network": NO_NAT, "storage": [BUCKET], "addons": {"kueue": True}, "mirror": MIRROR}
     assert Rig(sandbox, **settings).check().failed == [("egress", "fio")]
     settings["checks"] = {"fio_image": f"{MIRROR}/fio:3"}
@@ -100,11 +106,13 @@ def test_a_mirror_serves_the_defaults_but_not_apt_or_the_users_images(sandbox):
     assert Rig(sandbox, **settings, jobs=[{"name": "j", "image": "ghcr.io/a/b"}]).check().failure.found == "ghcr.io"
 
 
-def test_public_nodes_need_no_nat(sandbox):
+def test_public_nodes_need_no_nat(sandbox, monkeypatch):
+    only(monkeypatch, "egress")
     assert Rig(sandbox, network=NO_NAT, storage=[BUCKET], cluster={"private_nodes": False}).check().failed == []
 
 
-def test_an_existing_vpc_without_nat_warns(sandbox):
+def test_an_existing_vpc_without_nat_warns(sandbox, monkeypatch):
+    only(monkeypatch, "egress")
     rig = Rig(sandbox, network=THEIRS, storage=[BUCKET]).given(VPC, SUBNET)
     assert rig.check().with_status("warning") == [("egress", "images"), ("egress", "fio")]
     nat = {
@@ -122,7 +130,8 @@ def test_the_sandbox_asks_no_chart_host(sandbox, monkeypatch):
     assert (finding.status, finding.simulated) == ("unverified", True)
 
 
-def test_a_chart_host_must_answer(sandbox):
+def test_a_chart_host_must_answer(sandbox, monkeypatch):
+    only(monkeypatch, "egress")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         closed = f"http://127.0.0.1:{deaf.getsockname()[1]}"
@@ -135,7 +144,8 @@ def test_a_chart_host_must_answer(sandbox):
         assert found.on("egress", origin).status == "passed"
 
 
-def test_a_local_chart_must_be_here(sandbox, tmp_path):
+def test_a_local_chart_must_be_here(sandbox, monkeypatch, tmp_path):
+    only(monkeypatch, "egress")
     rig = Rig(sandbox, install=[{"name": "a", "chart": str(tmp_path / "chart")}])
     assert rig.check().failure.found == "missing"
     (tmp_path / "chart").mkdir()

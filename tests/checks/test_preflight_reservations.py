@@ -5,7 +5,7 @@ import pytest
 from hightide.checks.preflight import reservations
 from hightide.cloud.reservations import reservation
 from hightide.spec.slices import Naming
-from tests.checks.test_preflight import RESERVED, TPU, Rig
+from tests.checks.test_preflight import RESERVED, TPU, Rig, only
 from tests.sandbox.rest import PROJECT, ZONE
 
 START = datetime.now(UTC).replace(microsecond=0) + timedelta(days=3)
@@ -34,6 +34,11 @@ DENSE = RESERVED | {
     "sub_blocks": [{"block": "b-1", "name": name, "hosts": 18} for name in ("s-1", "s-2")],
 }
 IN_BLOCK = "block/reservationBlocks/b-1"
+
+
+@pytest.fixture(autouse=True)
+def these_topics(monkeypatch):
+    only(monkeypatch, "reservation", "service-agent")
 
 
 def check(sandbox, pool, reservation, times=None, **settings):
