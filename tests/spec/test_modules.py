@@ -256,5 +256,5 @@ def test_all_problems_come_at_once():
 def test_networks_and_volumes_are_limited():
     networks = "".join(module("network/pre-existing-vpc", use="", name=f"n{n}") for n in range(64))
     assert "limit of 64 networks" in problems(blueprint(networks))[0][1]
-    manifests = 'apply_manifests: $([for n in range(1001) : {source = "https://a.invalid/m${n}"}])'
+    manifests = 'apply_manifests: $([for n in range(1001) :{source = "https://a.invalid/m${n}"}])'
     assert "limit of 1,000 entries" in problems(blueprint(module("management/kubectl-apply", manifests)))[0][1]

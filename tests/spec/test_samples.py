@@ -71,6 +71,7 @@ def test_single_host_7x_has_no_policy(sample):
     pool = loaded.config.pools[1]
     assert (pool.topology, pool.policy, pool.reservation) == ("2x2x1", None, "example-reservation")
     assert warned(loaded, "single-host slice")
+    assert warned(loaded, "kubectl label namespace default managed-mldiagnostics-gke=true")
     assert loaded.config.state_bucket is None
     assert quotas(loaded.config) == {"google.com/tpu": 4, "cpu": 480, "memory": "2000G"}
 

@@ -346,9 +346,8 @@ class Cluster(Settings):
                 "install", module.where("enable_inference_gateway"), "inference-gateway", {"url": INFERENCE_GATEWAY}
             )
         if self.enable_ml_diagnostics:
-            metadata = {"name": self.namespace, "labels": {"managed-mldiagnostics-gke": "true"}}
-            objects = [{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]
-            draft.add("install", module.where("enable_ml_diagnostics"), "ml-diagnostics", {"objects": objects})
+            command = f"kubectl label namespace {self.namespace} managed-mldiagnostics-gke=true"
+            module.warn("enable_ml_diagnostics", f"is turned on, but hightide changes no namespace; run `{command}`")
         if self.enable_pathways_for_tpus:
             zones = self.system_node_pool_zones
             pool: Json = {"name": PATHWAYS_POOL, "machine_type": "n4-standard-64", "zones": zones}
