@@ -1,24 +1,26 @@
 """Submits a Batch TPU job and follows it to its end."""
 
 import asyncio
+import json
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
-from uuid import UUID
+from uuid import NAMESPACE_OID, UUID, uuid5
 
 import httpx
 from prefect import Flow, flow, get_client, get_run_logger
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, Completed, Failed
+from prefect.states import Cancelled, Completed, Failed, Scheduled
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError, NotFound
 from hightide.lifecycle import batch as jobs
 from hightide.spec.batch import START_WITHIN, JobName, load_job, read_value
 from hightide.spec.problems import InputError
-from hightide.spec.values import parse_duration, parse_time
+from hightide.spec.values import Json, parse_duration, parse_time
+from hightide.tasks.runs import schedule_run
 
 JOB_LABEL = "hightide.batch-job"
 DIGEST_LABEL = "hightide.batch-digest"
@@ -89,6 +91,17 @@ async def _is_cancelled(run_id: UUID) -> bool:
             state = (await client.read_flow_run(run_id)).state
         return bool(state and (state.is_cancelling() or state.is_cancelled()))
     return False
+
+
+async def run_at(when: datetime, parameters: Json) -> UUID:
+    """Asking again gives the same run."""
+    key = uuid5(NAMESPACE_OID, json.dumps([when.timestamp(), parameters], sort_keys=True))
+    run_id = await schedule_run("batch", when, parameters, parameters["name"], str(key))
+    async with get_client() as client:
+        # A key finds its run even after that was cancelled.
+        if (state := (await client.read_flow_run(run_id)).state) and state.is_final():
+            await client.set_flow_run_state(run_id, Scheduled(scheduled_time=when), force=True)
+    return run_id
 
 
 async def run_here(**parameters: Any) -> jobs.Report:
