@@ -44,15 +44,19 @@ class Google:
 
         self.connection = connection
         self.before_write: Callable[[], None] = lambda: None
-        self._token_request = Request(requests.Session())
-        self.session = AuthorizedSession(connection.credentials, auth_request=self._token_request)
-        for session in self.session, self._token_request.session:
-            session.trust_env = not connection.simulated
-        for scheme in "http://", "https://":
-            self.session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=THREADS + 8))
+        self.adapter = requests.adapters.HTTPAdapter(pool_maxsize=THREADS + 8)
+        self._token_request = Request(self._pooled(requests.Session()))
+        self.session = self._pooled(AuthorizedSession(connection.credentials, auth_request=self._token_request))
         self._clients: dict[Api, Any] = {}
         self._token_lock = threading.Lock()
         self._gke_writes = RateLimit(GKE_WRITES_PER_MINUTE, connection.scaled(60))
+
+    def _pooled(self, session: Any) -> Any:
+        # Loopback traffic must not go to a proxy.
+        session.trust_env = not self.connection.simulated
+        for scheme in "http://", "https://":
+            session.mount(scheme, self.adapter)
+        return session
 
     def token(self, renew: bool = False) -> str:
         credentials = self.connection.credentials
@@ -119,7 +123,7 @@ class Google:
                 client_options={"api_endpoint": self.connection.endpoint(api.service)},
             )
             # The transport's own session keeps ten connections and offers no setting for more.
-            client.transport._session = self.session
+            self._pooled(client.transport._session)
             self._clients[api] = client
         return self._clients[api]
 
@@ -127,7 +131,9 @@ class Google:
         from google.protobuf import json_format
 
         client = self._client(api)
-        message = _request_type(type(client), method)()
+        # One thread renews an expired token, not all of them at once.
+        self.token()
+        message = _request_type(getattr(type(client), method))()
         try:
             json_format.ParseDict(request, _protobuf(message))
         except json_format.ParseError as error:
@@ -141,8 +147,8 @@ class Google:
 
 
 @functools.cache
-def _request_type(client: type, method: str) -> Any:
-    return typing.get_args(inspect.signature(getattr(client, method)).parameters["request"].annotation)[0]
+def _request_type(method: Callable[..., Any]) -> Any:
+    return typing.get_args(inspect.signature(method).parameters["request"].annotation)[0]
 
 
 def _protobuf(message: Any) -> Any:

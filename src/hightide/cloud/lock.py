@@ -66,6 +66,10 @@ class Lock:
         if self.lost:
             raise LockLost(self.lost)
 
+    @property
+    def lease(self) -> float:
+        return self._lease
+
     def release(self) -> None:
         with self._writing:
             self.lost = self.lost or "This run has ended."

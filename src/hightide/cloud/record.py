@@ -1,15 +1,18 @@
 """The record: what hightide remembers of a cluster between runs. The cloud stays the truth about what exists."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 
 FORMAT = 1
 
-CheckStatus = Literal["passed", "failed", "skipped"]
+CheckStatus = Literal["passed", "failed", "skipped", "unverified", "warning"]
+"""The last two are preflight's."""
 WindowState = Literal["scheduled", "staged", "open", "draining", "closing", "closed", "cancelled"]
 SliceState = Literal["waiting", "starting", "validating", "usable", "dead", "repairing", "draining", "gone"]
 
@@ -40,6 +43,8 @@ class Check(Stored):
     found: int | str | Json | None = None
     simulated: bool = False
     reason: str = ""
+    cause: str = ""
+    """A word for the kind of failure, which is the same on every slice that fails the same way."""
 
 
 class Verdict(Stored):
@@ -48,6 +53,7 @@ class Verdict(Stored):
     basis: str
     checks: list[Check]
     time: datetime = Field(default_factory=now)
+    by_hand: bool = False
 
     @property
     def failed(self) -> bool:
@@ -63,9 +69,8 @@ class Release(Stored):
 
 class Event(Stored):
     time: datetime = Field(default_factory=now)
-    slice: str | None = None
-    """None for an event of the whole window."""
-    state: str
+    slice: str
+    state: SliceState
     detail: str = ""
 
 
@@ -73,6 +78,8 @@ class WindowRecord(Stored):
     id: str
     booking: str
     """Changes when the window is scheduled anew, which voids the runs of the old booking."""
+    source: str = ""
+    """The future reservation, the start or the cron expression that the configuration gave."""
     start: datetime
     end: datetime
     state: WindowState = "scheduled"
@@ -80,9 +87,13 @@ class WindowRecord(Stored):
     suffix: str = ""
     slices: dict[str, int] = Field(default_factory=dict)
     """The node pools that it owns, with their chips."""
+    unreserved: list[str] = Field(default_factory=list)
+    """Those of them that are paid for only while their machines exist."""
     price_per_chip_hour: float | None = None
     currency: str = "USD"
     repairs: dict[str, int] = Field(default_factory=dict)
+    opened: bool = False
+    """Everything but the slices has come up."""
     repairs_paused: bool = False
     alerted: dict[str, str] = Field(default_factory=dict)
     """The latest alert on each topic."""
@@ -92,6 +103,26 @@ class WindowRecord(Stored):
     @property
     def stands(self) -> bool:
         return self.state not in ("closed", "cancelled")
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it needs the cluster."""
+        return self.state in ("staged", "open", "draining") and now() < self.end
+
+    def become(self, state: WindowState) -> None:
+        """A window that has ended stays so, whatever a late run has to say."""
+        self.state = state if self.stands else self.state
+
+    def own(self, parts: Sequence[Slice]) -> None:
+        self.slices |= {one.name: one.most_chips for one in parts}
+        self.unreserved = sorted({*self.unreserved, *(one.name for one in parts if one.reservation is None)})
+
+    def rename(self, old: str, new: str) -> None:
+        """A slice that moves to another sub-block keeps its history and its spent budget."""
+        for table in self.slices, self.repairs:
+            table.update({new: table.pop(old)} if old in table else {})
+        for event in self.timeline:
+            event.slice = new if event.slice == old else event.slice
 
     def latest(self, slice_name: str) -> Event | None:
         return next((event for event in reversed(self.timeline) if event.slice == slice_name), None)
@@ -108,3 +139,12 @@ class Record(Stored):
     verdicts: dict[str, Verdict] = Field(default_factory=dict)
     released: dict[str, Release] = Field(default_factory=dict)
     windows: dict[str, WindowRecord] = Field(default_factory=dict)
+
+    def remember_clusters(self, ids: set[str]) -> None:
+        """GKE's leftovers are named after the id of a cluster that is gone by the time they are found."""
+        self.cluster_ids = [*self.cluster_ids, *sorted(ids - set(self.cluster_ids))][-10:]
+
+    def forget_slice(self, name: str) -> None:
+        self.created.pop(f"node_pool/{name}", None)
+        self.verdicts.pop(f"slice/{name}", None)
+        self.released.pop(name, None)

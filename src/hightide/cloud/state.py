@@ -10,7 +10,7 @@ from collections.abc import Callable
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.errors import Conflict, HightideError, Transient
 from hightide.cloud.lock import LEASE_SECONDS, SHORTEST_LEASE_SECONDS, Lock
-from hightide.cloud.record import FORMAT, Record, now
+from hightide.cloud.record import FORMAT, Record, WindowRecord, now
 from hightide.spec.config import Config
 from hightide.spec.loading import as_data
 
@@ -61,7 +61,9 @@ class State:
             except ValueError:
                 if self._damaged is None:
                     log.warning("gs://%s/%s is damaged; going by the cloud alone.", self.bucket, self._name)
-                record, self._damaged = Record(), stored and stored.content
+                record, self._damaged = Record(), stored.content if stored else None
+            if stored is None or self._damaged is not None:
+                record.windows = self._booked_windows()
             self.record, self._generation = record, stored.generation if stored else 0
             return record
 
@@ -109,6 +111,20 @@ class State:
         del self._pending[: len(edits)]
         return True
 
+    def keep_booking(self, window: WindowRecord) -> None:
+        """A copy outside the record, so that a window still closes if the record is lost."""
+        name = f"{self.folder}/bookings/{window.id}.json"
+        if window.stands:
+            self._cloud.storage.write(self.bucket, name, window.model_dump_json(exclude={"timeline", "alerted"}))
+        else:
+            self._cloud.storage.delete(self.bucket, name)
+
+    def _booked_windows(self) -> dict[str, WindowRecord]:
+        storage = self._cloud.storage
+        stored = (storage.read(self.bucket, name) for name in storage.names(self.bucket, f"{self.folder}/bookings/"))
+        windows = [WindowRecord.model_validate_json(one.content) for one in stored if one]
+        return {window.id: window for window in windows}
+
     def frozen_uri(self, window_id: str) -> str:
         return f"gs://{self.bucket}/{self._frozen_name(window_id)}"
 
@@ -118,7 +134,7 @@ class State:
 
     def frozen(self, window_id: str) -> Config | None:
         stored = self._cloud.storage.read(self.bucket, self._frozen_name(window_id))
-        return stored and Config.model_validate_json(stored.content)
+        return Config.model_validate_json(stored.content) if stored else None
 
     def _frozen_name(self, window_id: str) -> str:
         return f"{self.folder}/windows/{window_id}.json"

@@ -90,6 +90,12 @@ class Storage:
 
         self._google.guarded(lambda: self._client.bucket(name).set_iam_policy(Policy.from_api_repr(policy), **_ONCE))
 
+    def names(self, bucket: str, prefix: str) -> list[str]:
+        def read() -> list[str]:
+            return [blob.name for blob in self._client.list_blobs(bucket, prefix=prefix, **_ONCE)]
+
+        return or_none(lambda: self._google.retried(read)) or []
+
     def read(self, bucket: str, name: str) -> StoredObject | None:
         def read() -> StoredObject | None:
             blob = self._client.bucket(bucket).get_blob(name, **_ONCE)

@@ -10,6 +10,9 @@ from hightide.resources.fields import Difference, at, differences
 from hightide.spec.config import Config
 from hightide.spec.values import Json
 
+Updates = dict[tuple[str, ...], Callable[[], Operation | None]]
+"""The writes that a kind has, each by the paths of the fields that it mends."""
+
 # Stored resources carry these, so they must never change.
 OWNER_LABEL = "hightide-owner"
 PROTECT_LABEL = "hightide-protect"
@@ -50,6 +53,8 @@ class Resource:
     needs: tuple[str, ...] = ()
     attached: bool = False
     """Someone else's, which must exist and is never changed or deleted."""
+    is_installed: bool = field(default=False, kw_only=True)
+    """An add-on or an entry of `install`, which jobs may rely on."""
 
     @property
     def key(self) -> str:
@@ -113,9 +118,7 @@ class Resource:
         return ""
 
     @staticmethod
-    def sort(
-        found: Sequence[Difference], updates: dict[tuple[str, ...], Callable[[], Operation | None]]
-    ) -> list[Change]:
+    def sort(found: Sequence[Difference], updates: Updates) -> list[Change]:
         """One change per update that has a difference under one of its paths, and one for what none can mend."""
         changes = []
         for paths, update in updates.items():

@@ -12,6 +12,7 @@ from hightide.spec.config import Config
 from hightide.spec.storage import BucketVolume
 from hightide.spec.values import Json
 
+STATE_LABEL = "hightide-state"
 _FIXED = ("name", "location", "hierarchicalNamespace", "customPlacementConfig")
 
 
@@ -78,12 +79,22 @@ class Bucket(Resource):
 
 @dataclass(frozen=True)
 class StateBucket(Bucket):
+    named_by_user: bool = False
+    """Then it may be anyone's, and shared between clusters."""
+
+    def is_ours(self, cloud: Cloud, seen: Json) -> bool:
+        return self.named_by_user or super().is_ours(cloud, seen)
+
+    def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
+        return []
+
     @classmethod
     def of_config(cls, config: Config) -> Self:
         # The lock is rewritten every few seconds, and each version would be kept and billed.
         old = [{"numNewerVersions": 50}, {"daysSinceNoncurrentTime": 30}]
         body = _body(config, config.state_bucket_name, None, None) | {
+            "labels": marked_labels(config) | {STATE_LABEL: "true"},
             "versioning": {"enabled": True},
             "lifecycle": {"rule": [{"action": {"type": "Delete"}, "condition": condition} for condition in old]},
         }
-        return cls(config.state_bucket_name, body)
+        return cls(config.state_bucket_name, body, named_by_user=config.state_bucket is not None)

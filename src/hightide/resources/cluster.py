@@ -9,7 +9,7 @@ from hightide.cloud import operations
 from hightide.cloud.apis import GKE
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.operations import Operation
-from hightide.resources.base import Change, Resource, marked_description, marked_labels
+from hightide.resources.base import Change, Resource, Updates, marked_description, marked_labels
 from hightide.resources.compute import network_path
 from hightide.resources.fields import Difference, at, differences, enum, merged, present, without
 from hightide.resources.node_pool import NodePool, gke_fault
@@ -163,7 +163,7 @@ class Cluster(Resource):
             }
             return self._start(cloud, "set_maintenance_policy", maintenance_policy=policy)
 
-        updates = {(field,): update(field, self.body[field]) for field in _DESIRED if field in self.body}
+        updates: Updates = {(field,): update(field, self.body[field]) for field in _DESIRED if field in self.body}
         for field in "enableMultiNetworking", "defaultEnablePrivateNodes":
             updates[(f"networkConfig.{field}",)] = update(field, at(self.body, f"networkConfig.{field}"))
         updates |= {

@@ -33,7 +33,7 @@ class ComputeResource(Resource):
         if cls.scope is None:
             return [cls(one["name"], one) for one in cloud.google.items(api, "list", project=cloud.project)]
         field = cls.collection[0].lower() + cls.collection[1:]
-        pages = cloud.google.pages(api, "aggregated_list", project=cloud.project, return_partial_success=True)
+        pages = cloud.google.pages(api, "aggregated_list", project=cloud.project)
         places = [(place, listed) for page in pages for place, listed in page.get("items", {}).items()]
         return [cls(one["name"], one, last_part(place)) for place, listed in places for one in listed.get(field, [])]
 

@@ -43,7 +43,7 @@ class Firewall(ComputeResource):
         return cls(rule.name, body, needs=(f"network/{network}",))
 
     def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
-        wanted = {key: [] for key in _LISTS} | self.body
+        wanted: Json = {key: [] for key in _LISTS} | self.body
         # Google cannot turn an allowing rule into a denying one.
         mutable = (*_LISTS, "priority") if ("allowed" in seen) == ("allowed" in self.body) else ()
         return self.sort(

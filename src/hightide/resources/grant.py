@@ -32,7 +32,8 @@ class Grant(Resource):
     def of(
         cls, holder: str, member: str, role: str, needs: tuple[str, ...] = (), condition: Json | None = None
     ) -> Self:
-        name = f"{last_part(holder).partition('@')[0]}:{member.partition(':')[2]}:{role.removeprefix('roles/')}"
+        who = "gke" if member == GKE_AGENT else member.partition(":")[2].removesuffix(".iam.gserviceaccount.com")
+        name = f"{last_part(holder).partition('@')[0]}:{who}:{role.removeprefix('roles/')}"
         needs = (*needs, holder, f"service_account/{member.partition(':')[2]}")
         return cls(name, present(role=role, members=[member], condition=condition), holder, needs)
 

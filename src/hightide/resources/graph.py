@@ -49,9 +49,9 @@ def build_graph(config: Config, situation: Situation) -> Graph:
         *identities.workload_identity(config),
         *identities.access(config),
         *(one for volume in config.storage for one in volumes.volume_resources(config, volume)),
-        *operators,
+        *(replace(one, is_installed=True) for one in operators),
         *(queues.queues(config, situation.released, situation.hold_queue) if queues.has_queues(config) else []),
-        *addons.own_installs(config, installed),
+        *(replace(one, is_installed=True) for one in addons.own_installs(config, installed)),
     ]
     if ray := config.ray_cluster:
         used = [f"{NodePool.kind}/{one.name}" for one in parts if one.pool in ray_pools(config, ray)]

@@ -32,7 +32,8 @@ _LISTED: list[type[Resource]] = [
     *(Cluster, Network, Subnetwork, Firewall, Router, ResourcePolicy, Address),
     *(ServiceAccount, Grant, Bucket, Disk, Filestore, Lustre),
 ]
-KINDS = {kind.kind: kind for kind in [*_LISTED, NodePool, Peering, KubernetesObject, HelmRelease, RemoteManifest]}
+_UNLISTED: list[type[Resource]] = [NodePool, Peering, KubernetesObject, HelmRelease, RemoteManifest]
+KINDS = {kind.kind: kind for kind in _LISTED + _UNLISTED}
 
 
 def as_created(resource: Resource) -> Created:
@@ -72,7 +73,8 @@ async def survey(cloud: Cloud) -> Survey:
         elif isinstance(one, Address) and one.network:
             peering = Peering(one.network)
             seen = await in_thread(peering.observe, cloud)
-            ours += [peering] if seen and await in_thread(peering.is_ours, cloud, seen) else []
+            is_ours = await in_thread(peering.is_ours, cloud, seen or {})
+            ours += [peering] if is_ours else []
     return Survey({one.key: one for one in sorted(ours, key=lambda one: one.key)}, others, unreadable)
 
 

@@ -19,7 +19,9 @@ def job_template(config: Config, job: Job, on: Slice | None) -> Json:
         env=[{"name": name, "value": value} for name, value in job.env.items()],
         resources=on and accelerators(on.pool),
     )
-    template = pod_template(config, container, on and on.pool, on and on.name, config.volumes(job.volumes))
+    template = pod_template(
+        config, container, on.pool if on else None, on.name if on else None, config.volumes(job.volumes)
+    )
     selected = merged(with_drain_notice(config, template), {"spec": present(nodeSelector=job.node_selector)})
     return dict(merged(selected, {"spec": job.extra}))
 

@@ -120,7 +120,7 @@ class Reconciler:
         return await self._persist(resource, step)
 
     def _permitted(self, resource: Resource, changes: Sequence[Change], new: bool) -> tuple[Change | None, list[str]]:
-        refusals = []
+        refusals: list[str] = []
         for change in sorted(changes, key=lambda change: change.apply is not None):
             try:
                 if change.apply is None:

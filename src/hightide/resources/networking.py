@@ -24,7 +24,7 @@ def cluster_vpc(config: Config) -> Iterator[Resource]:
     yield from _firewall(config, name, vpc, [vpc.cidr, vpc.pods_cidr])
     if vpc.nat and not vpc.existing:
         yield Router.of(config, name)
-    if (access := config.service_access) and not (access.existing or vpc.project):
+    if (access := config.service_access) and not access.existing:
         address = Address.of(config, access)
         yield from (address, Peering.of(address))
         if any(volume.kind == "lustre" for volume in config.storage):
@@ -82,7 +82,7 @@ def rdma_interfaces(config: Config) -> Json:
         link = (
             f"https://www.googleapis.com/compute/v1/projects/{project}/regions/{config.region}/subnetworks/{nic.subnet}"
         )
-        common = {
+        common: Json = {
             "nic_type": "MRDMA",
             "network_ip": None,
             "stack_type": "IPV6_ONLY" if nic.source.is_metal else None,

@@ -9,7 +9,7 @@ from hightide.cloud import operations
 from hightide.cloud.apis import GKE, compute
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.operations import Operation
-from hightide.resources.base import Change, Resource
+from hightide.resources.base import Change, Resource, Updates
 from hightide.resources.fields import Difference, at, differences, last_part, merged, without
 from hightide.resources.node_request import node_pool_request
 from hightide.spec.config import Config
@@ -77,20 +77,20 @@ class NodePool(Resource):
             image = at(seen, "config.imageType", "")
             return send("update_node_pool", **{"imageType": image, "nodeVersion": seen.get("version", "")} | request)
 
-        live = {
+        live: Updates = {
             ("autoscaling",): lambda: send("set_node_pool_autoscaling", autoscaling=body.get("autoscaling", {})),
             ("management",): lambda: send("set_node_pool_management", management=body["management"]),
             ("upgradeSettings",): lambda: update(upgradeSettings=body["upgradeSettings"]),
         }
         labels = at(seen, self.labels_at, {}) | settings["resourceLabels"]
         # Google changes the machines of a CPU pool in place; an accelerator's count and topology hang on the type.
-        sized_by_type = "accelerators" in settings or re.match(r"ct\d|tpu", settings["machineType"])
+        sized_by_type = carries_accelerators(body) or carries_accelerators(seen)
         fields = {
             key: settings[key]
             for key in _RESTARTING
             if key in settings and not (key == "machineType" and sized_by_type)
         }
-        restarting = {
+        restarting: Updates = {
             ("config.labels",): lambda: update(labels={"labels": settings["labels"]}),
             ("config.taints",): lambda: update(taints={"taints": settings.get("taints", [])}),
             ("config.resourceLabels",): lambda: update(
@@ -149,6 +149,10 @@ class NodePool(Resource):
 
     def _start(self, cloud: Cloud, method: str, **request: Any) -> Operation:
         return operations.of_gke(cloud, self.location.split("/")[3], cloud.google.write(GKE, method, **request))
+
+
+def carries_accelerators(pool: Json) -> bool:
+    return bool(at(pool, "config.accelerators") or re.match(r"ct\d|tpu", at(pool, "config.machineType", "")))
 
 
 def zone_sizes(cloud: Cloud, seen: Json) -> list[int]:

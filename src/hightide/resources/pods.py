@@ -35,10 +35,10 @@ def node_selector(pool: Pool, node_pool: str | None) -> dict[str, str]:
 
 
 def accelerators(pool: Pool) -> Json:
-    """All of a node's. GKE lets a pod have only one share of a GPU that is shared."""
+    """All of a node's. Of GPUs that are shared or partitioned, GKE gives a pod only one part."""
     if pool.resource is None:
         return {}
-    amount = {pool.resource: str(1 if pool.gpu and pool.gpu.sharing else pool.allocatable_per_node)}
+    amount = {pool.resource: str(1 if pool.divides_gpus else pool.allocatable_per_node)}
     return {"requests": amount, "limits": amount}
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from hightide.cloud.cloud import Cloud
-from hightide.resources.base import Change, marked_description
+from hightide.resources.base import Change, Updates, marked_description
 from hightide.resources.compute import ComputeResource, network_path
 from hightide.resources.fields import differences
 from hightide.spec.config import Config, fit
@@ -35,5 +35,5 @@ class Router(ComputeResource):
         return cls(name, body, config.region, (f"network/{network}",))
 
     def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
-        updates = {("nats",): lambda: self.patch(cloud, {"nats": self.body["nats"]})}
+        updates: Updates = {("nats",): lambda: self.patch(cloud, {"nats": self.body["nats"]})}
         return self.sort(list(differences(self.body, seen)), updates)

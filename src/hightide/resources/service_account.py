@@ -28,7 +28,9 @@ class ServiceAccount(Resource):
     @classmethod
     def of(cls, config: Config, account: Account, role: str) -> Self:
         body = {"displayName": f"{config.name} {role}", "description": marked_description(config)}
-        return cls(config.account_email(account, role), body, attached=account.existing is not None)
+        return cls(
+            config.account_email(account, role), {} if account.existing else body, attached=account.existing is not None
+        )
 
     @classmethod
     def discover(cls, cloud: Cloud) -> list[Self]:

@@ -188,6 +188,13 @@ class Config(Model):
         yield from self._reference_rules()
         if self.cluster.zonal and "-ai" in self.zone:
             yield ("cluster", "zonal"), f"{self.zone} is an AI zone, which cannot host a control plane"
+        if self.extra_networks and not self.cluster.dataplane_v2:
+            yield "extra_networks", "need `cluster.dataplane_v2`"
+        if self.network.project and self.service_access and not self.service_access.existing:
+            yield (
+                ("network", "service_access"),
+                "belongs to a Shared VPC's host project; set it up there, then `existing: true`",
+            )
         if self.ray_cluster and not self.addons.ray:
             yield "ray_cluster", "needs the operator; set `addons.ray` to `managed` or `helm`"
 

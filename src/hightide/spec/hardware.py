@@ -42,9 +42,15 @@ class Machine:
         families = ("ct6e", "tpu7x", "a4", "a4x", "g4", "c4", "c4a", "c4d", "n4", "n4a", "n4d", "m4", "h4d")
         return self.family in families or self.name.startswith("a3-ultragpu")
 
-    @property
-    def attaches_hyperdisk(self) -> bool:
-        return self.hyperdisk_only or self.family in ("a3", "c3", "c3d", "h3", "m3", "z3")
+    def attaches(self, disk_type: str) -> bool:
+        """Errs towards no, since it only picks the node for a check."""
+        if disk_type == "hyperdisk-balanced":
+            return self.hyperdisk_only or self.family in ("a3", "c3", "c3d", "h3", "m3", "z3")
+        if disk_type == "hyperdisk-extreme":
+            return self.family in ("a3", "c3", "c3d", "c4", "m3") and self.cpus >= 88
+        if disk_type == "hyperdisk-throughput":
+            return self.family in ("c3", "c3d", "g2", "h3", "n2", "n2d", "t2d", "z3")
+        return not self.hyperdisk_only
 
 
 V4 = Tpu("v4", "tpu-v4-podslice", "1.26.1-gke.1500", 4096, 3)

@@ -63,6 +63,8 @@ class Vpc(Model):
     def broken_rules(self) -> Rules:
         if self.project and not self.existing:
             yield "project", "is for a Shared VPC; set `existing: true`"
+        if self.project and self.firewall:
+            yield "firewall", "a Shared VPC's rules belong to its host project; create them there"
 
 
 class Network(Vpc):

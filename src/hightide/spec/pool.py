@@ -212,6 +212,10 @@ class Pool(NodeSettings):
         return self.machine.chips or self.devices_per_node * ((self.gpu.clients if self.gpu else None) or 1)
 
     @property
+    def divides_gpus(self) -> bool:
+        return bool(self.gpu and (self.gpu.sharing or self.gpu.partition))
+
+    @property
     def waits_for_pods(self) -> bool:
         return self.capacity in ("flex-start", "queued")
 

@@ -26,8 +26,13 @@ class Slice:
         return self.pool.initial_nodes * len(self.zones)
 
     @property
-    def chips(self) -> int:
-        return self.nodes * self.pool.chips_per_node
+    def most_chips(self) -> int:
+        return self.pool.max_nodes * len(self.zones) * self.pool.chips_per_node
+
+    @property
+    def is_placed(self) -> bool:
+        """False while its sub-block is still to be chosen."""
+        return self.pool.sub_blocks is None or self.sub_block_key is not None
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,11 @@ def _slices_of(config: Config, pool: Pool, naming: Naming) -> list[Slice]:
         return Slice(name, pool, tuple(config.zones_of(pool)), reservation, key)
 
     pinned = naming.sub_blocks.get(naming.choice_key(pool)) if pool.sub_blocks == "auto" else pool.sub_blocks
-    if whole and isinstance(pinned, dict):
-        paths = {key: ReservationPath.parse(path) for key, path in pinned.items()}
-        return [
+    if whole and pool.sub_blocks:
+        paths = {key: ReservationPath.parse(path) for key, path in pinned.items()} if isinstance(pinned, dict) else {}
+        placed = [
             one(f"-{key}", replace(whole, block=at.block, sub_block=at.sub_block), key) for key, at in paths.items()
         ]
-    if pool.sub_blocks == "auto":
-        return [one(f"-unchosen-{index}", whole) for index in range(pool.node_pools)]
+        unplaced = [one(f"-unchosen-{index}", whole) for index in range(len(placed), pool.node_pools)]
+        return placed[: pool.node_pools] + unplaced
     return [one(f"-{index}", whole) for index in range(pool.count)] if pool.count else [one("", whole)]

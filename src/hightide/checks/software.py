@@ -1,0 +1,149 @@
+"""Checks of what runs in the cluster: images, the queue, Ray, and the user's own jobs."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hightide.checks.runner import Ending, Failure, Runner, skipped
+from hightide.checks.view import name_of
+from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import Blocked, CloudError
+from hightide.cloud.record import Check
+from hightide.resources.addons import chart_of
+from hightide.resources.fields import at, merged
+from hightide.resources.jobs import job_template, pods_of
+from hightide.resources.kubernetes_object import manifest
+from hightide.resources.mirror import image_of
+from hightide.resources.pods import accelerators, pod_template
+from hightide.resources.queues import LOCAL_QUEUE, QUEUE_LABEL
+from hightide.resources.ray import RAY_CLUSTER_LABEL, ray_pools
+from hightide.spec.config import Config, digest
+from hightide.spec.pool import Pool
+from hightide.spec.slices import Slice
+from hightide.spec.software import Job, RayCluster
+from hightide.spec.values import Json
+
+NO_OPERATOR = "no operator runs in the sandbox"
+_REPLICA_LABELS = ("ray.io/worker-group-replica-name", "replicaIndex")
+
+
+def check_images(config: Config) -> list[str]:
+    fields = ["jax_image" if pool.machine.tpu else "gpu_image" for pool in config.pools if pool.resource]
+    return [image_of(config, config.checks, field) for field in dict.fromkeys(fields)]
+
+
+async def check_image(runner: Runner, image: str) -> Check:
+    template = pod_template(
+        runner.config, {"image": image, "command": ["true"]}, runner.config.cluster.system_pool.as_pool()
+    )
+    ending = await runner.run("image-pull", digest(image, 8), template)
+    return ending.as_check().model_copy(update={"target": image, "simulated": runner.cloud.connection.simulated})
+
+
+async def check_job(runner: Runner, job: Job, on: Slice | None) -> Check:
+    target, template = f"{job.name}/{on.name}" if on else job.name, job_template(runner.config, job, on)
+    wakes = on is not None and on.pool.scales
+    ending = await runner.run("job", target, template, pods_of(job, on), job.timeout.total_seconds(), wakes)
+    check = ending.as_check()
+    # The user's own program failing says nothing against the nodes.
+    return check.model_copy(update={"cause": "job"}) if check.cause else check
+
+
+async def check_queue(runner: Runner) -> Check:
+    """The job is created suspended, so it runs only if Kueue admits it."""
+    if runner.cloud.connection.simulated:
+        return skipped("queue", LOCAL_QUEUE, NO_OPERATOR)
+    config, size = runner.config, {"cpu": "100m", "memory": "64Mi"}
+    container = {
+        "image": image_of(config, config.checks, "fio_image"),
+        "command": ["true"],
+        "resources": {"requests": size},
+    }
+    queued = {"metadata": {"labels": {QUEUE_LABEL: LOCAL_QUEUE}}, "spec": {"suspend": True}}
+    template = pod_template(config, container, config.cluster.system_pool.as_pool())
+    return (await runner.run("queue", LOCAL_QUEUE, template, job_fields=queued)).as_check()
+
+
+def webhook_probe(config: Config, pool: Pool) -> Json:
+    """A worker of a multi-host slice, labelled as the operator would."""
+    labels = {"app.kubernetes.io/name": "kuberay", RAY_CLUSTER_LABEL: "hightide-probe", "ray.io/group": "probe"}
+    labels["ray.io/node-type"] = "worker"
+    gates = chart_of(config, "kuberay-operator").values["featureGates"]
+    if {"name": "RayMultiHostIndexing", "enabled": False} not in gates:
+        labels |= {
+            "ray.io/worker-group-replica-index": "0",
+            "ray.io/replica-host-index": "0",
+            _REPLICA_LABELS[0]: "probe-0",
+        }
+    template = pod_template(config, {"image": "probe", "resources": accelerators(pool)}, pool)
+    pod = merged(manifest("v1", "Pod", "hightide-probe", config.namespace), template)
+    return dict(merged(pod, {"metadata": {"labels": labels}}))
+
+
+def judge_webhook(pod: Json, pool: Pool) -> Iterator[Failure]:
+    wanted = {"TPU_WORKER_ID", "TPU_NAME", *(["TPU_WORKER_HOSTNAMES"] if pool.is_multi_host else [])}
+    if missing := wanted - _environment(pod).keys():
+        yield Failure("webhook", f"the TPU webhook did not set {', '.join(sorted(missing))}")
+    terms = at(pod, "spec.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution", [])
+    keys = {one["key"] for term in terms for one in at(term, "labelSelector.matchExpressions", [])}
+    if unset := keys - pod["metadata"]["labels"].keys():
+        yield Failure(
+            "webhook",
+            f"the TPU webhook demands affinity to {', '.join(sorted(unset))}, which no pod has, so workers would stay "
+            "Pending; use webhook image 1.3.2 or later, or turn the operator's RayMultiHostIndexing gate off",
+        )
+
+
+async def check_ray_webhook(runner: Runner, pool: Pool) -> Check:
+    if runner.cloud.connection.simulated:
+        return skipped("ray-webhook", pool.name, NO_OPERATOR)
+    deadline = time.monotonic() + min(runner.config.checks.timeout.total_seconds(), 300)
+    while True:
+        try:
+            answer = await in_thread(runner.cloud.kubernetes.create, webhook_probe(runner.config, pool), dry_run=True)
+            failures = list(judge_webhook(answer, pool))
+            settling = "TPU_WORKER_ID" not in _environment(answer)
+        except CloudError as refusal:
+            failures, settling = [Failure("webhook", str(refusal))], isinstance(refusal, Blocked)
+        if not settling or time.monotonic() > deadline:
+            return Ending("ray-webhook", pool.name).as_check(*failures)
+        await asyncio.sleep(2)
+
+
+def judge_ray_workers(pods: list[Json], pool: Pool) -> Iterator[Failure]:
+    replicas: defaultdict[str, list[Json]] = defaultdict(list)
+    for pod in pods:
+        labels = pod["metadata"]["labels"]
+        replicas[next((labels[key] for key in _REPLICA_LABELS if key in labels), "")].append(pod)
+    for members in replicas.values():
+        ids = {name_of(pod): _environment(pod).get("TPU_WORKER_ID") for pod in members}
+        if sorted(map(str, ids.values())) != sorted(map(str, range(pool.hosts))):
+            has = ", ".join(f"{name} has {found or 'none'}" for name, found in sorted(ids.items()))
+            yield Failure("ray", f"TPU_WORKER_ID must run from 0 to {pool.hosts - 1} within a slice: {has}")
+
+
+async def check_ray_workers(runner: Runner, ray: RayCluster, name: str) -> list[Check]:
+    config, checks = runner.config, []
+    deadline = time.monotonic() + config.checks.timeout.total_seconds()
+    for pool in (pool for pool in ray_pools(config, ray) if pool.is_multi_host and pool.initial_nodes):
+        target, wanted = f"{name}/{pool.name}", pool.node_pools * pool.hosts
+        selector = f"{RAY_CLUSTER_LABEL}={name},ray.io/group={pool.name}"
+        while True:
+            pods = await in_thread(runner.cloud.kubernetes.items, "v1", "Pod", config.namespace, labelSelector=selector)
+            if len(pods) >= wanted or runner.cloud.connection.simulated or time.monotonic() > deadline:
+                break
+            await asyncio.sleep(3)
+        if not pods and runner.cloud.connection.simulated:
+            checks.append(skipped("ray-workers", target, NO_OPERATOR))
+            continue
+        short = [Failure("ray", f"the operator made {len(pods)} of {wanted} workers")] if len(pods) < wanted else []
+        failures = [*short, *judge_ray_workers(pods, pool)]
+        checks.append(Ending("ray-workers", target).as_check(*failures, expected=wanted, found=len(pods)))
+    return checks
+
+
+def _environment(pod: Json) -> dict[str, str | None]:
+    return {
+        one["name"]: one.get("value") for container in pod["spec"]["containers"] for one in container.get("env", [])
+    }

@@ -1,0 +1,115 @@
+"""What runs in the cluster: its nodes, and the pods that are users' work."""
+
+import time
+from collections.abc import Collection, Sequence
+
+from hightide.cloud.cloud import Cloud
+from hightide.cloud.errors import CloudError, Refused
+from hightide.cloud.sharing import SharedRead
+from hightide.resources.base import OWNER_LABEL
+from hightide.resources.cluster import Cluster
+from hightide.resources.fields import at
+from hightide.resources.node_pool import carries_accelerators, zone_sizes
+from hightide.resources.pods import NODE_POOL_LABEL
+from hightide.spec.config import Config
+from hightide.spec.values import Json
+
+CHECK_LABEL = "hightide/check"
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed,metadata.namespace!=kube-system"
+_SYSTEM_NAMESPACES = ("gke-", "gmp-", "kube-")
+
+
+def name_of(item: Json) -> str:
+    return str(item["metadata"]["name"])
+
+
+def full_name(item: Json) -> str:
+    return f"{item['metadata']['namespace']}/{name_of(item)}"
+
+
+def pool_of(node: Json) -> str:
+    return str(at(node, "metadata.labels", {}).get(NODE_POOL_LABEL, ""))
+
+
+def is_ready(node: Json) -> bool:
+    return any(one["type"] == "Ready" and one["status"] == "True" for one in at(node, "status.conditions", []))
+
+
+def uses_accelerators(pod: Json) -> bool:
+    limits = {key for container in pod["spec"]["containers"] for key in at(container, "resources.limits", {})}
+    return bool(limits & {"google.com/tpu", "nvidia.com/gpu"} or pod["spec"].get("resourceClaims"))
+
+
+class ClusterView:
+    """Callers that ask at the same time share one list."""
+
+    def __init__(self, cloud: Cloud, config: Config) -> None:
+        self._cloud = cloud
+        self._config = config
+        self._nodes = SharedRead(lambda: cloud.kubernetes.items("v1", "Node"), 0)
+        self._users_pods = SharedRead(self._read_users_pods, 0)
+        self.check_jobs = SharedRead(self._read_check_jobs, 0.25)
+
+    def nodes(self, node_pool: str | None = None) -> list[Json]:
+        if node_pool is None:
+            return self._nodes()
+        return self._cloud.kubernetes.items("v1", "Node", labelSelector=f"{NODE_POOL_LABEL}={node_pool}")
+
+    def users_pods(self, nodes: Collection[Json] | None = None) -> list[Json]:
+        """Those bound to these nodes, or to any."""
+        names = None if nodes is None else set(map(name_of, nodes))
+        bound = [pod for pod in self._users_pods(time.monotonic()) if "nodeName" in pod["spec"]]
+        return [pod for pod in bound if names is None or pod["spec"]["nodeName"] in names]
+
+    def refuse_if_in_use(self, node_pools: Sequence[str]) -> None:
+        """`*` stands for every pool."""
+        try:
+            pods = self.users_pods()
+            if pods and "*" not in node_pools:
+                pods = self.users_pods([node for node in self.nodes() if pool_of(node) in node_pools])
+        except CloudError as error:
+            if running := self._running_accelerator_pools(node_pools):
+                raise Refused(
+                    f"{', '.join(running)} may be running jobs, and the cluster cannot be asked ({error}). "
+                    "Give --evict to go on regardless."
+                ) from None
+            return
+        if pods:
+            listed = ", ".join(map(full_name, pods[:20])) + (f" and {len(pods) - 20} more" if len(pods) > 20 else "")
+            raise Refused(f"this would stop running pods: {listed}. Give --evict to stop them.")
+
+    def _running_accelerator_pools(self, node_pools: Sequence[str]) -> list[str]:
+        seen = Cluster(self._config.cluster_name, location=self._config.location).observe(self._cloud) or {}
+        concerned = [one for one in seen.get("nodePools", []) if {"*", one["name"]} & set(node_pools)]
+        return [one["name"] for one in concerned if carries_accelerators(one) and any(zone_sizes(self._cloud, one))]
+
+    def _read_check_jobs(self) -> dict[str, Json]:
+        jobs = self._cloud.kubernetes.items("batch/v1", "Job", self._config.namespace, labelSelector=CHECK_LABEL)
+        return {name_of(job): job for job in jobs}
+
+    def _read_users_pods(self) -> list[Json]:
+        pods = self._cloud.kubernetes.items("v1", "Pod", labelSelector=f"!{CHECK_LABEL}", fieldSelector=_UNFINISHED)
+        pods = [pod for pod in pods if not pod["metadata"]["namespace"].startswith(_SYSTEM_NAMESPACES)]
+        installed = self._installed_deployments() if pods else set()
+
+        def is_work(pod: Json) -> bool:
+            owner: Json = next(iter(at(pod, "metadata.ownerReferences", [])), {})
+            deployment = pod["metadata"]["namespace"], owner.get("name", "").rpartition("-")[0]
+            is_operator = owner.get("kind") == "ReplicaSet" and deployment in installed and not uses_accelerators(pod)
+            return not (is_operator or owner.get("kind") in ("DaemonSet", "Node"))
+
+        return list(filter(is_work, pods))
+
+    def _installed_deployments(self) -> set[tuple[str, str]]:
+        """Operators and plug-ins that hightide installed are part of the cluster, not work on it."""
+        kubernetes, ours = self._cloud.kubernetes, f"{OWNER_LABEL}={self._cloud.mark}"
+        releases = kubernetes.items("v1", "Secret", labelSelector=f"owner=helm,{ours}")
+        names = {(one["metadata"]["namespace"], one["metadata"]["labels"]["name"]) for one in releases}
+
+        def is_installed(metadata: Json) -> bool:
+            notes = metadata.get("annotations", {})
+            release = notes.get("meta.helm.sh/release-namespace"), notes.get("meta.helm.sh/release-name")
+            return release in names or metadata.get("labels", {}).get(OWNER_LABEL) == self._cloud.mark
+
+        deployments = (one["metadata"] for one in kubernetes.items("apps/v1", "Deployment"))
+        return {(one["namespace"], one["name"]) for one in deployments if is_installed(one)}

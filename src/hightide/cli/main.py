@@ -1,0 +1,64 @@
+"""The `hightide` command."""
+
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from hightide.cli import batch, cluster, rehearsal, sandbox, setup, window
+from hightide.cli.output import stderr, text
+from hightide.cli.progress import show_warnings
+from hightide.cloud.errors import HightideError
+from hightide.sandbox.client import SandboxError
+from hightide.sandbox.programs import ProgramError
+from hightide.spec.problems import InputError
+
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode="markdown"
+)
+
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Getting started": [rehearsal.demo, setup.init, setup.import_blueprint, rehearsal.rehearse, rehearsal.trial],
+    "A cluster": [
+        cluster.render,
+        cluster.preflight,
+        cluster.plan,
+        cluster.up,
+        cluster.validate,
+        cluster.status,
+        cluster.down,
+    ],
+    "A window": [window.schedule, window.unschedule, window.report, window.repairs, window.release],
+    "Prefect": [setup.serve, setup.deploy],
+}
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(command.__name__.removesuffix("_blueprint"), rich_help_panel=panel)(command)
+app.add_typer(batch.app, name="batch", rich_help_panel="More")
+app.add_typer(sandbox.app, name="sandbox", rich_help_panel="More")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(metadata.version("hightide"))
+        raise typer.Exit
+
+
+@app.callback()
+def hightide(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Bring a GKE TPU or GPU cluster up for a capacity window, prove it, keep it alive and take it down."""
+    show_warnings()
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, HightideError, SandboxError, ProgramError, OSError) as error:
+        stderr.print(text(error))
+        sys.exit(2 if isinstance(error, InputError) else getattr(error, "exit_status", 1))

@@ -1,0 +1,101 @@
+"""Getting ready: a first configuration, and somewhere for the flows to run."""
+
+import asyncio
+import shlex
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hightide.cli.output import stderr, stdout
+from hightide.cli.target import File, with_target
+
+
+def print_exports(variables: Mapping[str, object]) -> None:
+    typer.echo("".join(f"export {name}={shlex.quote(str(value))}\n" for name, value in variables.items()), nl=False)
+
+
+def _write_new(path: Path, content: bytes) -> None:
+    from hightide.spec.problems import InputError
+
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        raise InputError(f"{path} exists; name another file with --output.") from None
+
+
+def init(
+    example: Annotated[str, typer.Argument(help="A bundled configuration; --list names them.")] = "tpu7x",
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("hightide.yaml"),
+    list_examples: Annotated[bool, typer.Option("--list", help="List the bundled configurations.")] = False,
+) -> None:
+    """Write a bundled configuration to start from."""
+    from hightide.spec.loading import bundled
+    from hightide.spec.model import unknown
+
+    if list_examples:
+        for name, path in bundled().items():
+            stdout.print(f"{name:18}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
+        return
+    if example not in bundled():
+        raise typer.BadParameter(unknown("configuration", example, bundled()))
+    _write_new(output, bundled()[example].read_bytes())
+    stdout.print(f"Wrote {output}. Rehearse it with `hightide up {shlex.quote(str(output))} --sandbox`.")
+
+
+@with_target
+def import_blueprint(
+    file: File,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file, in place of stdout.")] = None,
+) -> None:
+    """Write a Cluster Toolkit blueprint as a configuration."""
+    from hightide.spec.loading import as_data, to_yaml
+
+    content = to_yaml(as_data(file.load())).encode()
+    if output:
+        _write_new(output, content)
+        stderr.print(f"Wrote {output}.")
+    else:
+        typer.echo(content, nl=False)
+
+
+def serve(
+    port: Annotated[
+        int | None, typer.Option(help="For the local server; by default 4200 if it is free.", min=1, max=65535)
+    ] = None,
+    sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
+) -> None:
+    """Run the deployments here, with a local Prefect server unless PREFECT_API_URL is set."""
+    from hightide.deployments.server import prefect_api, stop_if_idle
+
+    with prefect_api(port) as local:
+        from hightide.deployments import serve as serving
+
+        def ready(names: list[str]) -> None:
+            stdout.print(f"# Serving {', '.join(names)}")
+            if local:
+                stdout.print(f"# The UI is at {local.address}; its password is PREFECT_API_AUTH_STRING below.")
+                print_exports(local.exports)
+
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            asyncio.run(serving.serve(ready))
+    stop_if_idle()
+
+
+def deploy(
+    work_pool: Annotated[str, typer.Option(help="An existing Prefect work pool.", show_default=False)],
+    image: Annotated[str | None, typer.Option(help="The worker image, for pools that start containers.")] = None,
+) -> None:
+    """Register the deployments for a team's workers."""
+    from hightide.deployments.server import prefect_api
+
+    with prefect_api():
+        from hightide.deployments import register
+
+        stdout.print(f"Deployed to {work_pool}: {', '.join(asyncio.run(register.deploy(work_pool, image)))}")

@@ -1,0 +1,146 @@
+"""Scheduling a window, and looking after it by hand."""
+
+import asyncio
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hightide.cli.output import finish, print_json, stderr, stdout, table
+from hightide.cli.target import AsJson, Evict, SkipPreflight, Target, with_target
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from hightide.deployments.schedule import Schedule
+    from hightide.lifecycle.ledger import Report
+
+WindowId = Annotated[str | None, typer.Option("--window", help="One window's id; by default all.", metavar="ID")]
+_NoPrompt = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
+
+
+class Pools(StrEnum):
+    keep = "keep"
+    delete = "delete"
+
+
+def show_timetable(booked: "Schedule", console: "Console") -> None:
+    for window in booked.windows:
+        daily = [phase for phase in window.phases if phase.flow == "preflight"]
+        rows = [[phase.name, f"{phase.time:%a %Y-%m-%d %H:%M:%S} UTC"] for phase in window.phases if phase not in daily]
+        rows = [["preflight", f"daily from {daily[0].time:%a %Y-%m-%d %H:%M} UTC"], *rows] if daily else rows
+        pools = ", ".join(window.pools[:4]) + ", ..." * (len(window.pools) > 4)
+        table(f"Window {window.id} ({pools or 'no accelerator pools'})", rows, console)
+
+
+@with_target
+def schedule(
+    target: Target,
+    replace: Annotated[str | None, typer.Option(help="Take the place of this window.", metavar="ID")] = None,
+    skip_preflight: SkipPreflight = False,
+    as_json: AsJson = False,
+    yes: _NoPrompt = False,
+) -> None:
+    """Freeze the configuration and create the Prefect runs of its window."""
+    from hightide.deployments.server import prefect_api
+    from hightide.lifecycle.windows import settings_of
+
+    config = target.load(target.sandbox)
+    settings_of(config)
+    run = target.open(config)
+    with prefect_api():
+        from hightide.deployments import schedule as scheduling
+
+        booked = asyncio.run(scheduling.schedule(run, target.sandbox, replace, skip_preflight))
+    show_timetable(booked, stderr if as_json else stdout)
+    finish(config.name, booked, as_json)
+
+
+@with_target
+def unschedule(
+    target: Target,
+    window: WindowId = None,
+    pools: Annotated[
+        Pools | None, typer.Option(help="What becomes of a staged or open window.", case_sensitive=False)
+    ] = None,
+    evict: Evict = False,
+    as_json: AsJson = False,
+    yes: _NoPrompt = False,
+) -> None:
+    """Cancel a cluster's windows and their runs."""
+    from hightide.cli.progress import progress
+    from hightide.deployments.server import prefect_api
+
+    run = target.open()
+    with prefect_api(), progress() as run.report:
+        from hightide.deployments import schedule as scheduling
+
+        summary = asyncio.run(scheduling.unschedule(run, window, pools.value if pools else None, evict))
+    finish(run.config.name, summary, as_json)
+
+
+def show_report(found: "Report", console: "Console") -> None:
+    for ledger in found.windows:
+        title = f"Window {ledger.window} ({ledger.state}{', simulated' * found.simulated})"
+        table(title, [["", "chip-hours", "share", "money" if ledger.money else ""], *ledger.rows], console)
+        incidents = [(one, span) for one in ledger.slices for span in one.spans if span.state == "dead"]
+        table(
+            "Incidents",
+            ([f"{span.start:%Y-%m-%d %H:%M:%S}", one.name, span.detail] for one, span in incidents),
+            console,
+        )
+        table("Jobs cut off", ([job] for job in ledger.cut_off), console)
+    if not found.windows:
+        console.print("No window has been scheduled.")
+
+
+def write_page(found: "Report", path: Path) -> None:
+    from hightide.lifecycle.ledger import as_html
+
+    path.write_text(as_html(found), encoding="utf-8")
+    stderr.print(f"\nWrote {path}")
+
+
+@with_target
+def report(
+    target: Target,
+    window: WindowId = None,
+    html: Annotated[Path | None, typer.Option(help="Also write one self-contained page.", dir_okay=False)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show paid, usable and lost chip-hours."""
+    from hightide.lifecycle import ledger
+
+    found = asyncio.run(ledger.report(target.open(), window))
+    show_report(found, stderr if as_json else stdout)
+    if html:
+        write_page(found, html)
+    if as_json:
+        print_json(found)
+
+
+@with_target
+def repairs(
+    target: Target,
+    pause: Annotated[bool, typer.Option("--pause/--resume", help="Stop or restart repairs.", show_default=False)],
+    window: WindowId = None,
+) -> None:
+    """Pause or resume the repair of dead slices. Resuming renews the budget."""
+    from hightide.lifecycle.windows import pause_repairs
+
+    ids = asyncio.run(pause_repairs(target.open(), window, pause))
+    stdout.print(
+        f"Repairs are {'paused' if pause else 'on'} for {', '.join(ids)}." if ids else "No window is scheduled."
+    )
+
+
+@with_target
+def release(
+    target: Target, slice_name: Annotated[str, typer.Argument(metavar="SLICE", help="A node pool's name.")]
+) -> None:
+    """Open a slice for work whatever its checks said."""
+    from hightide.lifecycle.release import release_by_hand
+
+    asyncio.run(release_by_hand(target.open(), slice_name))
+    stdout.print(f"{slice_name} is released for as long as it keeps its nodes.")

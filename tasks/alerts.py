@@ -1,0 +1,41 @@
+"""Alerts through Prefect's notification blocks."""
+
+import logging
+from typing import Any
+
+from prefect.blocks.core import Block
+from prefect.blocks.notifications import AbstractAppriseNotificationBlock  # noqa: F401 (registers the built-in blocks)
+
+from hightide.cloud.errors import HightideError
+from hightide.spec.config import Config
+
+log = logging.getLogger("hightide")
+
+
+async def load_block(slug: str) -> Any:
+    try:
+        block = await Block.aload(slug)
+    except (ValueError, KeyError) as error:
+        raise HightideError(
+            f"The Prefect server has no usable block {slug} ({error}). Create it under Blocks."
+        ) from None
+    if not hasattr(block, "notify"):
+        raise HightideError(f"The block {slug} is not a notification block.")
+    return block
+
+
+async def send(config: Config, subject: str, text: str) -> None:
+    """Raises only if no block took it, so that one broken block does not have the others repeat themselves."""
+    log.warning("%s: %s", subject, text)
+    slugs, errors = config.window.alerts.notify if config.window else [], []
+    for slug in slugs:
+        try:
+            block = await load_block(slug)
+            with block.raise_on_failure():
+                await block.notify(f"{subject}\n{text}", subject)
+        except Exception as error:
+            # A block's own errors can quote its secret address.
+            errors.append(f"{slug}: {error if isinstance(error, HightideError) else type(error).__name__}")
+            log.error("Could not alert through %s", errors[-1])
+    if slugs and len(errors) == len(slugs):
+        raise HightideError("; ".join(errors))

@@ -1,0 +1,92 @@
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from hightide.deployments import server
+from hightide.sandbox import client, programs
+
+GUARD = Path(__file__).parent / "loopback_only"
+SPEED = 600
+
+
+def pytest_configure(config):
+    """Prefect reads its settings once, at import, so the local server's address is settled before any test loads."""
+    programs.install_all()
+    home = Path(tempfile.mkdtemp(prefix="hightide-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    for name in [name for name in os.environ if name.startswith(("PREFECT_", "GOOGLE_", "KUBECONFIG"))]:
+        del os.environ[name]
+    os.environ.update(
+        server.QUIET,
+        HIGHTIDE_HOME=str(home),
+        PREFECT_HOME=str(home / "prefect"),
+        PYTHONPATH=str(GUARD),
+        STRAY_CONNECTIONS=str(home / "stray-connections"),
+        CLOUDSDK_CONFIG=str(home / "gcloud"),
+        NO_GCE_CHECK="true",
+        GCE_METADATA_HOST="127.0.0.1:9",
+        GCE_METADATA_IP="127.0.0.1:9",
+    )
+    os.environ.update(server.choose_local(0).exports)
+    runpy.run_path(str(GUARD / "sitecustomize.py"))
+
+
+@pytest.fixture(autouse=True)
+def no_stray_connections():
+    yield
+    log = Path(os.environ["STRAY_CONNECTIONS"])
+    attempts = log.read_text() if log.exists() else ""
+    log.unlink(missing_ok=True)
+    assert not attempts, "something tried to connect beyond loopback"
+
+
+@pytest.fixture(scope="session")
+def home():
+    folder = Path(os.environ["HIGHTIDE_HOME"])
+    yield folder
+    if running := client.running(folder):
+        running.stop()
+    server.stop_if_idle()
+
+
+@pytest.fixture
+def sandbox(home):
+    """An empty sandbox. Device counts are simulated unless a test raises `real_pods`."""
+    running = client.start(home, speed=SPEED)
+    running.reset()
+    running.play({"real_pods": 0})
+    yield running
+    if client.running(home):
+        running.reset()
+
+
+@pytest.fixture
+def google(sandbox):
+    """The sandbox without control planes."""
+    sandbox.play({"kubernetes": False})
+    return sandbox
+
+
+@pytest.fixture(scope="session")
+def prefect_server(home):
+    with ExitStack() as stack:
+        yield stack.enter_context(server.prefect_api())
+
+
+@pytest.fixture
+def cli(home, tmp_path):
+    """Runs the real command in a scratch folder."""
+
+    def run(*arguments, input="", env=None, timeout=400):
+        command = [Path(sys.executable).with_name("hightide"), *map(str, arguments)]
+        options = {"capture_output": True, "text": True, "cwd": tmp_path, "timeout": timeout}
+        return subprocess.run(command, input=input, env=os.environ | (env or {}), **options)
+
+    return run
