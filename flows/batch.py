@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 from uuid import NAMESPACE_OID, UUID, uuid5
@@ -24,6 +27,8 @@ from hightide.tasks.runs import schedule_run
 
 JOB_LABEL = "hightide.batch-job"
 DIGEST_LABEL = "hightide.batch-digest"
+
+_listener: ContextVar[Callable[[str], None]] = ContextVar("listener")
 
 
 async def cancel_job(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
@@ -57,20 +62,20 @@ async def batch(
         start_within: Cancel the job if it has not started by then; 0 waits as long as Batch does.
         not_after: A time with its UTC offset. A run that starts later submits nothing.
     """
-    logger, run_id = get_run_logger(), UUID(flow_run.id)
+    run_id = UUID(flow_run.id)
     try:
         patience = read_value("start_within", parse_duration, start_within)
         loaded = await in_thread(load_job, job, project, location, name, jobs.fetcher(sandbox))
         for warning in loaded.warnings:
-            logger.warning(str(warning))
+            _say(f"Warning: {warning}", logging.WARNING)
         service = await in_thread(jobs.open_batch, sandbox)
         too_late = not_after and datetime.now(UTC) > read_value("not_after", parse_time, not_after)
         if too_late and not await in_thread(service.find, loaded.path):
             raise HightideError(f"This run began after {not_after}, so {loaded.name} was not submitted.")
         async with get_client() as client:
             await client.update_flow_run_labels(run_id, {JOB_LABEL: str(loaded.path), DIGEST_LABEL: loaded.digest})
-        seen = await in_thread(jobs.submit, service, loaded, logger.info)
-        watch = jobs.Watch(service, loaded.path, seen, patience, logger.info)
+        seen = await in_thread(jobs.submit, service, loaded, _say)
+        watch = jobs.Watch(service, loaded.path, seen, patience, _say)
         asked, cancelled = 0.0, False
         while not (report := await in_thread(watch.poll)):
             await asyncio.sleep(watch.pause)
@@ -82,6 +87,12 @@ async def batch(
         return Failed(message=str(error), data=error)
     ending = Cancelled if cancelled else Completed if report.state == "SUCCEEDED" else Failed
     return ending(message=str(report), data=report)
+
+
+def _say(text: str, level: int = logging.INFO) -> None:
+    get_run_logger().log(level, text)
+    if listener := _listener.get(None):
+        listener(text)
 
 
 async def _is_cancelled(run_id: UUID) -> bool:
@@ -104,7 +115,9 @@ async def run_at(when: datetime, parameters: Json) -> UUID:
     return run_id
 
 
-async def run_here(**parameters: Any) -> jobs.Report:
+async def run_here(listener: Callable[[str], None] = lambda _: None, /, **parameters: Any) -> jobs.Report:
+    """Runs the flow in this process. `listener` hears what it logs."""
+    _listener.set(listener)
     state: State[Any] = await batch(**parameters, return_state=True)
     outcome = await state.aresult(raise_on_failure=False)
     if isinstance(outcome, BaseException):

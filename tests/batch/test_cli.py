@@ -1,4 +1,4 @@
-"""The commands, run in this process, but for the one that needs a process of its own."""
+"""The commands, run in this process, but for those that need a process of their own."""
 
 import asyncio
 import json
@@ -16,8 +16,8 @@ from tests.batch.jobs import NEVER, PROJECT, creations, job, request
 WHERE = ("--project", PROJECT, "--location", "us-central1", "--sandbox")
 RENDER = """
 import sys
-from hightide.cli.batch import app
-app(["render", "spot-container"], standalone_mode=False)
+from hightide.cli.main import app
+app(["batch", "render", "spot-container"], standalone_mode=False)
 assert not [name for name in sys.modules if name.startswith(("prefect", "google."))]
 """
 
@@ -39,8 +39,11 @@ def test_render_imports_neither_prefect_nor_googles_clients():
     assert json.loads(done.stdout)["taskGroups"][0]["taskCount"] == 8
 
 
-def test_submit_follows_the_job_and_logs_prints_its_output(batch, prefect_server, file):
-    result = run("submit", file, *WHERE)
+def test_submit_follows_the_job_and_logs_prints_its_output(batch, prefect_server, cli, file):
+    done = cli("batch", "submit", file, *WHERE, "--json")
+    assert done.returncode == 0, done.stderr
+    assert "task 2: [simulated]" in done.stderr
+    result = json.loads(done.stdout)
     assert (result["status"], result["tasks"], result["simulated"]) == ("succeeded", {"succeeded": 3}, True)
     assert [line["task"] for line in run("logs", result["job"], "--task", 2, "--follow", "--sandbox")["lines"]] == [2]
 
@@ -76,7 +79,6 @@ def test_a_job_is_scheduled_once_for_a_windows_start(batch, sandbox, prefect_ser
     from prefect import get_client
     from prefect.states import Cancelled
 
-    from hightide.flows.batch import batch as flow
     from hightide.flows.batch import run_here
 
     start = datetime.now(UTC).replace(microsecond=0) + timedelta(days=30)
@@ -86,7 +88,6 @@ def test_a_job_is_scheduled_once_for_a_windows_start(batch, sandbox, prefect_ser
     config["window"] = {"start": start.isoformat(), "end": end.isoformat()}
     (tmp_path / "lab.yaml").write_text(json.dumps(config))
     with get_client(sync_client=True) as client:
-        client.create_deployment(client.create_flow(flow), "hightide", entrypoint="hightide.flows.batch.batch")
         first = run("submit", file, *WHERE, "--window", tmp_path / "lab.yaml")
         client.set_flow_run_state(first["run"], Cancelled(), force=True)
         assert run("submit", file, *WHERE, "--window", tmp_path / "lab.yaml") == first

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Annotated
@@ -76,7 +78,7 @@ def submit(
         path = job.path if name else replace(job.path, name=f"{job.name}-{start.astimezone(UTC):%y%m%d-%H%M}")
         run = _schedule(start, parameters | {"name": path.name, "not_after": end and end.isoformat()})
         result = {"status": "scheduled", "job": str(path), "at": start.isoformat(), "run": run}
-        text = f"{path} is scheduled for {start.isoformat()}. It needs `hightide serve` or a worker at that time."
+        text = f"{path} is scheduled for {start.isoformat()}."
         typer.echo(json.dumps(result) if as_json else text)
         return
     if wait:
@@ -141,14 +143,27 @@ def _open(job: str, project: str | None, location: str | None, sandbox: bool) ->
     return jobs.open_batch(sandbox), name
 
 
-def _follow(name: JobName, parameters: Json) -> jobs.Report:
-    from hightide.deployments.server import prefect_api
+@contextmanager
+def _prefect() -> Iterator[None]:
+    import httpx
 
+    from hightide.cli.flows import hush_prefect
+    from hightide.deployments.server import NoServer, prefect_api
+
+    hush_prefect()
     with prefect_api():
+        try:
+            yield
+        except (httpx.HTTPError, RuntimeError) as error:
+            raise NoServer(f"Prefect could not be used: {error}\n`--no-wait` submits at once without it.") from None
+
+
+def _follow(name: JobName, parameters: Json) -> jobs.Report:
+    with _prefect():
         from hightide.flows.batch import run_here
 
         try:
-            return asyncio.run(run_here(**parameters))
+            return asyncio.run(run_here(_say, **parameters))
         except KeyboardInterrupt:
             cancel = f"hightide batch cancel {name}{' --sandbox' * parameters['sandbox']}"
             raise HightideError(f"No longer following. The job goes on; to stop it, run `{cancel}`.") from None
@@ -172,12 +187,16 @@ def _window(source: str, sandbox: bool) -> tuple[datetime, datetime]:
 
 
 def _schedule(start: datetime, parameters: Json) -> str:
-    from hightide.deployments.server import prefect_api
-
-    with prefect_api():
+    with _prefect():
+        from hightide.deployments import register
         from hightide.flows.batch import run_at
 
-        return str(asyncio.run(run_at(start, parameters)))
+        if not asyncio.run(register.is_deployed()):
+            asyncio.run(register.deploy(register.LOCAL_POOL))
+        run_id = asyncio.run(run_at(start, parameters))
+        if not asyncio.run(register.has_worker()):
+            _say("No worker is running. Have `hightide serve`, or your work pool's worker, running by then.")
+        return str(run_id)
 
 
 def _say(text: str) -> None:
