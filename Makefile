@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := src/hightide configs deployments flows tasks
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+
+.PHONY: install demo test soak bench lint schema constraints
+
+demo: install
+	$(BIN)/hightide demo
+
+test: install
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+soak: install
+	$(BIN)/pytest -n 2 --dist loadgroup -m ''
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p hightide
+	$(BIN)/lint-imports
+
+schema: install
+	$(BIN)/python -m hightide.spec.schema
+
+constraints: install
+	$(PIP) install --upgrade --upgrade-strategy eager -e '.[sandbox,dev]' -C editable_mode=strict
+	sed -i.old '/^[^#]/d' constraints.txt && rm constraints.txt.old
+	$(PIP) freeze --exclude-editable >> constraints.txt
+
+# A strict editable install links each file, so it is repeated when the list of files changes.
+install: $(BIN)/python
+	@{ find $(SOURCES) -type f -not -name '*.pyc' | sort; cat pyproject.toml constraints.txt; } > $(VENV)/wanted
+	@if ! cmp -s $(VENV)/wanted $(VENV)/installed || [ ! -d build ]; then \
+	  echo "Installing hightide into $(VENV)" && \
+	  $(PIP) install --quiet -c constraints.txt -e '.[sandbox,dev]' -C editable_mode=strict && \
+	  cp $(VENV)/wanted $(VENV)/installed; \
+	fi
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hightide needs Python 3.11 or later")'
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install --quiet --upgrade pip
