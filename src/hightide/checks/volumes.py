@@ -27,7 +27,8 @@ def pool_for(config: Config, volume: Storage) -> Pool | None:
     pools = [config.cluster.system_pool.as_pool(), *(pool for pool in config.pools if not pool.waits_for_pods)]
     if isinstance(volume, DiskVolume):
         pools = [pool for pool in pools if pool.machine.attaches(volume.type)]
-        pools = [pool for pool in pools if volume.scratch or (volume.zone or config.zone) in config.zones_of(pool)]
+        if zone := volume.zone or (None if volume.scratch else config.zone):
+            pools = [pool for pool in pools if zone in config.zones_of(pool)]
     pools = [pool for pool in pools if pool.initial_nodes or (pool.scales and not pool.is_paid_capacity)]
     return min(pools, key=lambda pool: pool.is_paid_capacity, default=None)
 

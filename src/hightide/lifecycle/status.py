@@ -38,7 +38,7 @@ class Status(BaseModel):
     windows: list[WindowRecord]
     connect: str
     jobs: dict[str, list[Json]]
-    """Manifests that fit the pools: `sample`, and each job with `run: manual`."""
+    """Manifests that fit the pools: a sample for each namespace, and each job with `run: manual`."""
     rdma: Json
 
 
@@ -50,22 +50,22 @@ def how_to_connect(config: Config, simulated: bool) -> str:
 
 
 def job_manifests(config: Config, parts: list[Slice]) -> dict[str, list[Json]]:
-    jobs = [job for job in config.jobs if job.run == "manual"]
-    if first := next((one.pool for one in parts if one.pool.resource), parts[0].pool if parts else None):
-        jax = ["python3", "-c", "import jax; print(jax.device_count(), 'devices')"]
-        field, command = (
-            ("jax_image", jax)
-            if first.machine.tpu
-            else ("gpu_image", ["nvidia-smi"])
-            if first.gpus
-            else ("fio_image", ["df"])
-        )
-        jobs.insert(
-            0, Job(name="sample", image=image_of(config, config.checks, field), command=command, pool=first.name)
-        )
-    return {
-        job.name: workload(config, job, next((one for one in parts if one.pool.name == job.pool), None)) for job in jobs
-    }
+    manifests = {}
+    if on := min(parts, key=lambda one: one.pool.resource is None, default=None):
+        for namespace in config.namespaces:
+            name = "sample" if namespace == config.namespace else f"sample-{namespace}"
+            manifests[name] = workload(config.model_copy(update={"namespace": namespace}), _sample(config, on), on)
+    for job in (job for job in config.jobs if job.run == "manual"):
+        manifests[job.name] = workload(config, job, next((one for one in parts if one.pool.name == job.pool), None))
+    return manifests
+
+
+def _sample(config: Config, on: Slice) -> Job:
+    if on.pool.machine.tpu:
+        field, command = "jax_image", ["python3", "-c", "import jax; print(jax.device_count(), 'devices')"]
+    else:
+        field, command = ("gpu_image", ["nvidia-smi"]) if on.pool.gpus else ("fio_image", ["df"])
+    return Job(name="sample", image=image_of(config, config.checks, field), command=command, pool=on.pool.name)
 
 
 async def status(run: Run) -> Status:

@@ -7,7 +7,7 @@ from hightide.cloud.cloud import Cloud
 from hightide.cloud.errors import Denied
 from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, Resource, marked_labels
-from hightide.resources.fields import differences, merged, present
+from hightide.resources.fields import at, differences, merged, present
 from hightide.spec.config import Config
 from hightide.spec.storage import BucketVolume
 from hightide.spec.values import Json
@@ -69,7 +69,7 @@ class Bucket(Resource):
         def has_ended() -> bool:
             if cloud.storage.empty_bucket_partly(self.name):
                 return False
-            if "hierarchicalNamespace" in seen:
+            if at(seen, "hierarchicalNamespace.enabled"):
                 cloud.storage.delete_folders(self.name)
             cloud.storage.delete_bucket(self.name)
             return True

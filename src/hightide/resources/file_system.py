@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from hightide.cloud import operations
 from hightide.cloud.apis import Api
 from hightide.cloud.cloud import Cloud
+from hightide.cloud.errors import Busy
 from hightide.cloud.operations import Operation
 from hightide.resources.base import Resource
 from hightide.resources.fields import last_part
@@ -35,6 +36,13 @@ class FileSystem(Resource):
 
     def observe(self, cloud: Cloud) -> Json | None:
         return cloud.google.find(self.api, "get_instance", name=self._path(cloud))
+
+    def serving(self, cloud: Cloud) -> Json | None:
+        """The instance, if there is one. An attached one is not waited for, and may have no address yet."""
+        seen = self.observe(cloud)
+        if seen and seen.get("state") == "CREATING":
+            raise Busy(f"{self.key} is still being created")
+        return seen
 
     def is_busy(self, seen: Json) -> bool:
         return seen.get("state") in ("CREATING", "DELETING", "UPDATING", "UPGRADING", "RESTORING", "RESUMING")

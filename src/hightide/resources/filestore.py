@@ -10,6 +10,7 @@ from hightide.resources.compute import network_path
 from hightide.resources.fields import differences, enum, last_part, merged, present
 from hightide.resources.file_system import FileSystem
 from hightide.spec.config import Config, region_of
+from hightide.spec.problems import InputError
 from hightide.spec.storage import FilestoreVolume
 from hightide.spec.values import Json
 
@@ -22,6 +23,9 @@ class Filestore(FileSystem):
     @classmethod
     def of(cls, config: Config, volume: FilestoreVolume) -> Self:
         zone, vpc, host = volume.zone or config.zone, config.network_name, config.network.project
+        key = volume.encryption_key or config.encryption_key
+        if key and volume.tier.startswith("basic") and not volume.existing:
+            raise InputError(f"storage `{volume.name}`: {volume.tier} takes no `encryption_key`; use zonal or regional")
         network = {
             "network": network_path(host, vpc) if host else vpc,
             "modes": ["MODE_IPV4"],
@@ -32,7 +36,7 @@ class Filestore(FileSystem):
             fileShares=[{"name": volume.share, "capacityGb": str(volume.size_gib)}],
             networks=[network],
             labels=marked_labels(config, volume.protect),
-            kmsKeyName=volume.encryption_key or config.encryption_key,
+            kmsKeyName=key,
         )
         # Direct peering picks a range that is free at the time, so the VPC's other ranges must be taken first.
         needs = (f"subnetwork/{config.subnet_name}", f"peering/{vpc}")

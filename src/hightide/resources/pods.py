@@ -27,7 +27,8 @@ def tolerations(pool: Pool) -> list[Json]:
 
 
 def node_selector(pool: Pool, node_pool: str | None) -> dict[str, str]:
-    selector = {NODE_POOL_LABEL: node_pool} if node_pool else {POOL_LABEL: pool.name}
+    """The pool is named even beside one of its node pools, or Kueue might assign another pool's flavor."""
+    selector = present(**{POOL_LABEL: pool.name, NODE_POOL_LABEL: node_pool})
     if tpu := pool.machine.tpu:
         selector["cloud.google.com/gke-tpu-accelerator"] = tpu.accelerator
         selector["cloud.google.com/gke-tpu-topology"] = pool.shape or ""

@@ -7,10 +7,10 @@ from hightide.cloud.record import Release
 from hightide.resources.base import Resource
 from hightide.resources.fields import present
 from hightide.resources.kubernetes_object import KubernetesObject, manifest
-from hightide.resources.node_request import POOL_LABEL
-from hightide.resources.pods import tolerations
+from hightide.resources.pods import node_selector, tolerations
 from hightide.spec.config import Config
 from hightide.spec.pool import Pool
+from hightide.spec.problems import InputError
 from hightide.spec.values import Json
 
 API = "kueue.x-k8s.io/v1beta2"
@@ -20,6 +20,7 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # A job that asks for anything that the queue does not cover is never admitted.
 _UNITS = {"cpu": "", "memory": "Gi", "ephemeral-storage": "Gi", "google.com/tpu": "", "nvidia.com/gpu": ""}
 _PROVISIONING = "queued-provisioning"
+_MOST_FLAVORS = 64
 
 
 def has_queues(config: Config) -> bool:
@@ -31,6 +32,14 @@ def quota_of(pool: Pool, nodes: int) -> Release:
     per_node = {"cpu": pool.machine.cpus, "memory": int(pool.machine.memory_gb), "ephemeral-storage": disk}
     per_node |= {pool.resource: pool.allocatable_per_node} if pool.resource else {}
     return Release(flavor=pool.name, quota={name: amount * nodes for name, amount in per_node.items()})
+
+
+def _flavor(pool: Pool) -> Json:
+    """Kueue compares a job's selectors only with a flavor's own labels, so it has all that jobs choose a pool by."""
+    keeps_its_name = not (pool.is_paid_capacity or pool.count)
+    labels = node_selector(pool, pool.name if keeps_its_name else None)
+    labels |= present(**{"cloud.google.com/gke-accelerator": pool.gpu_type})
+    return manifest(API, "ResourceFlavor", pool.name, spec=present(nodeLabels=labels, tolerations=tolerations(pool)))
 
 
 def _pools(config: Config) -> list[Pool]:
@@ -60,14 +69,18 @@ def cluster_queue(config: Config, released: Mapping[str, Release], hold: bool) -
     if queued:
         spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": _PROVISIONING, "onFlavors": queued}]}
     needs = [f"{KubernetesObject.kind}/ResourceFlavor/{pool.name}" for pool in pools]
+    needs += [f"{KubernetesObject.kind}/AdmissionCheck/{_PROVISIONING}"] if queued else []
     return KubernetesObject.of(config, manifest(API, "ClusterQueue", CLUSTER_QUEUE, spec=spec), *needs)
 
 
 def queues(config: Config, released: Mapping[str, Release], hold: bool) -> Iterator[Resource]:
     kueue = "helm_release/kueue"
-    for pool in _pools(config):
-        spec = present(nodeLabels={POOL_LABEL: pool.name}, tolerations=tolerations(pool))
-        yield KubernetesObject.of(config, manifest(API, "ResourceFlavor", pool.name, spec=spec), kueue)
+    if len(config.pools) >= _MOST_FLAVORS:
+        raise InputError(
+            f"a Kueue queue takes {_MOST_FLAVORS} pools, the system pool included; "
+            "give like slices as one pool with `count`, or set `addons.queues: false`"
+        )
+    yield from (KubernetesObject.of(config, _flavor(pool), kueue) for pool in _pools(config))
     if resources := sorted({pool.resource or "" for pool in config.pools if pool.capacity == "queued"}):
         # Queued pools get nodes only for a ProvisioningRequest, which this has Kueue make.
         spec = {"provisioningClassName": "queued-provisioning.gke.io", "managedResources": resources}

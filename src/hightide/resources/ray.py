@@ -1,6 +1,9 @@
 """A RayCluster with a worker group for each TPU or GPU pool."""
 
-from hightide.resources.fields import merged
+from dataclasses import dataclass
+
+from hightide.cloud.cloud import Cloud
+from hightide.resources.fields import at, merged
 from hightide.resources.identities import kubernetes_account_key
 from hightide.resources.kubernetes_object import KubernetesObject, manifest
 from hightide.resources.mirror import image_of
@@ -14,6 +17,21 @@ from hightide.spec.values import Json
 RAY_CLUSTER_LABEL = "ray.io/cluster"
 
 
+@dataclass(frozen=True)
+class RayClusterObject(KubernetesObject):
+    def request(self, cloud: Cloud) -> Json:
+        """The size of a group that scales is the autoscaler's, and applying ours would stop its workers."""
+        request = super().request(cloud)
+        live = {one["groupName"]: one for one in at(self.observe(cloud), "spec.workerGroupSpecs", [])}
+
+        def as_scaled(group: Json) -> Json:
+            found = live.get(group["groupName"], {}) if group["minReplicas"] < group["maxReplicas"] else {}
+            return group | {key: found[key] for key in ("replicas", "scaleStrategy") if key in found}
+
+        groups = list(map(as_scaled, request["spec"]["workerGroupSpecs"]))
+        return request | {"spec": request["spec"] | {"workerGroupSpecs": groups}}
+
+
 def ray_pools(config: Config, ray: RayCluster) -> list[Pool]:
     return [pool for pool in config.pools if (pool.resource if ray.pools is None else pool.name in ray.pools)]
 
@@ -25,14 +43,17 @@ def ray_cluster(config: Config, ray: RayCluster, suffix: str, *needs: str) -> Ku
         # A replica is a whole slice.
         per_pool = pool.node_pools * len(config.zones_of(pool))
         wanted, most = (per_pool * nodes // pool.hosts for nodes in (pool.initial_nodes, pool.max_nodes))
-        template = pod_template(config, {"image": image, "resources": accelerators(pool)}, pool, volumes=volumes)
+        # Asking for over half of a CPU node gives each worker a node of its own.
+        size = accelerators(pool) or {"requests": {"cpu": f"{pool.machine.cpus * 510}m"}}
+        template = pod_template(config, {"image": image, "resources": size}, pool, volumes=volumes)
         return {
             "groupName": pool.name,
             "replicas": wanted,
             "minReplicas": 0 if pool.scales else wanted,
             "maxReplicas": most,
             "numOfHosts": pool.hosts,
-            "rayStartParams": {},
+            # Ray's autoscaler refuses a group whose CPUs it cannot read.
+            "rayStartParams": {"num-cpus": str(pool.machine.cpus)},
             "template": with_drain_notice(config, template),
         }
 
@@ -52,4 +73,4 @@ def ray_cluster(config: Config, ray: RayCluster, suffix: str, *needs: str) -> Ku
     }
     body = manifest("ray.io/v1", "RayCluster", ray.name + suffix, config.namespace, spec=spec)
     claims = [claim_key(volume, config.namespace) for volume in volumes]
-    return KubernetesObject.of(config, body, kubernetes_account_key(config, config.namespace), *claims, *needs)
+    return RayClusterObject.of(config, body, kubernetes_account_key(config, config.namespace), *claims, *needs)

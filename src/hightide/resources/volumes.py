@@ -1,13 +1,13 @@
 """Storage entries as cloud resources, and the volumes and claims by which pods mount them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hightide.cloud.cloud import Cloud
-from hightide.resources.base import OWNER_LABEL, Resource
+from hightide.resources.base import OWNER_LABEL, Change, Resource
 from hightide.resources.bucket import Bucket
 from hightide.resources.disk import SCRATCH_LABEL, SCRATCH_NAMESPACE_LABEL, Disk
-from hightide.resources.fields import merged, present
+from hightide.resources.fields import Difference, at, merged, present
 from hightide.resources.file_system import FileSystem
 from hightide.resources.filestore import Filestore
 from hightide.resources.grant import GKE_AGENT, Grant
@@ -39,15 +39,25 @@ _MOUNT_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class FileSystemVolume(KubernetesObject):
-    """A PersistentVolume whose address is known only once its instance exists."""
+class StaticVolume(KubernetesObject):
+    """A PersistentVolume that is reserved for one claim."""
 
     instance: FileSystem | None = None
+    """The file system behind it, whose address is known only once it exists."""
 
     def complete_body(self, cloud: Cloud) -> Json:
-        assert self.instance is not None
-        source = self.instance.volume_source(cloud.project, self.instance.observe(cloud))
+        if self.instance is None:
+            return self.body
+        source = self.instance.volume_source(cloud.project, self.instance.serving(cloud))
         return dict(merged(self.body, {"spec": {"csi": source}}))
+
+    def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
+        if at(seen, "status.phase") != "Released" or not at(seen, "spec.claimRef.uid"):
+            return super().changes(cloud, seen)
+        # It remembers a claim that someone deleted, and would never bind to the new one.
+        forget = {"spec": {"claimRef": {"uid": None, "resourceVersion": None}}}
+        released = Difference("status.phase", "Released", "Available")
+        return [Change([released], lambda: cloud.kubernetes.patch(self.body, forget))]
 
 
 def claim_key(volume: Storage, namespace: str) -> str:
@@ -62,10 +72,7 @@ def volume_resources(config: Config, volume: Storage) -> Iterator[Resource]:
     else:
         instance = Filestore.of(config, volume) if isinstance(volume, FilestoreVolume) else Lustre.of(config, volume)
         spec = {"csi": instance.volume_source(config.project, None), "capacity": {"storage": f"{volume.size_gib}Gi"}}
-        yield instance
-        for one in _static(config, volume, spec, instance.key):
-            is_volume = one.body["kind"] == "PersistentVolume"
-            yield FileSystemVolume(one.name, one.body, needs=one.needs, instance=instance) if is_volume else one
+        yield from (instance, *_static(config, volume, spec, instance.key, instance=instance))
 
 
 def _bucket(config: Config, volume: BucketVolume) -> Iterator[Resource]:
@@ -99,7 +106,9 @@ def _disk(config: Config, volume: DiskVolume) -> Iterator[Resource]:
     yield from (disk, *_static(config, volume, spec, disk.key))
 
 
-def _static(config: Config, volume: Storage, spec: Json, *needs: str) -> Iterator[Resource]:
+def _static(
+    config: Config, volume: Storage, spec: Json, *needs: str, instance: FileSystem | None = None
+) -> Iterator[Resource]:
     common = {
         "accessModes": ["ReadWriteMany" if volume.is_shared else "ReadWriteOnce"],
         "storageClassName": spec.get("storageClassName", ""),
@@ -108,9 +117,8 @@ def _static(config: Config, volume: Storage, spec: Json, *needs: str) -> Iterato
     for namespace in config.namespaces if volume.is_shared else [config.namespace]:
         name, claim = f"{namespace}-{volume.claim_name}", {"namespace": namespace, "name": volume.claim_name}
         fields = common | spec | {"persistentVolumeReclaimPolicy": "Retain", "claimRef": claim}
-        source = KubernetesObject.of(
-            config, merged(manifest("v1", "PersistentVolume", name, spec=fields), ours), *needs
-        )
+        body = merged(manifest("v1", "PersistentVolume", name, spec=fields), ours)
+        source = replace(StaticVolume.of(config, body, *needs), instance=instance)
         # A static claim cannot be resized, so it asks for a token amount and lets the volume grow.
         fields = common | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
         body = merged(manifest("v1", "PersistentVolumeClaim", volume.claim_name, namespace, spec=fields), ours)
@@ -136,6 +144,9 @@ def _scratch(config: Config, volume: DiskVolume) -> Iterator[Resource]:
         volumeBindingMode="WaitForFirstConsumer",
         allowVolumeExpansion=True,
     )
+    if volume.zone:
+        in_zone = {"key": "topology.gke.io/zone", "values": [volume.zone]}
+        storage_class["allowedTopologies"] = [{"matchLabelExpressions": [in_zone]}]
     spec = {
         "accessModes": ["ReadWriteOnce"],
         "storageClassName": f"{volume.name}-scratch",

@@ -70,6 +70,9 @@ class Google:
         self.disks[handle] = disk
         return handle
 
+    def hold_disks(self, handles):
+        self.attached = set(handles)
+
     def delete_disk(self, handle):
         self.disks.pop(handle, None)
 

@@ -32,6 +32,11 @@ class Bucket(Resource):
         files = (str(path.relative_to(self.folder)) for path in self.folder.rglob("*") if path.is_file())
         return [name for name in sorted({*self.live, *files}) if self.current(name)]
 
+    def folders(self) -> list[str]:
+        """With a hierarchical namespace, folders are resources of their own and outlive their objects."""
+        found = self.folder.rglob("*") if dig(self.body, "hierarchicalNamespace.enabled") else []
+        return sorted(f"{path.relative_to(self.folder)}/" for path in found if path.is_dir() and not path.is_symlink())
+
     def versions(self) -> list[Version]:
         return [self.live[name] for name in self.contents()] + self.noncurrent
 

@@ -98,7 +98,7 @@ def patch(call: Call) -> Json:
 def delete(call: Call) -> web.Response:
     bucket = _bucket(call)
     _check_preconditions(call, bucket.body)
-    if bucket.versions():
+    if bucket.versions() or (bucket.folders() and call.cloud.scenario.unconfirmed_rules):
         raise ApiError(409, "The bucket you tried to delete is not empty.", reason="conflict")
     call.cloud.remove(bucket)
     return web.Response(status=204)
@@ -122,6 +122,24 @@ def test_permissions(call: Call) -> Json:
     return {"kind": "storage#testIamPermissionsResponse"} | policies.held(
         call.cloud, call.query.getall("permissions", [])
     )
+
+
+@api.route("GET", BUCKET + "/folders", "storage.folders.list")
+def list_folders(call: Call) -> Json:
+    bucket = _hierarchical_bucket(call)
+    folders = ({"kind": "storage#folder", "bucket": bucket.name, "name": name} for name in bucket.folders())
+    return {"kind": "storage#folders"} | call.page("items", folders, "pageSize", 1000)
+
+
+@api.route("DELETE", BUCKET + "/folders/{folder=.+}", "storage.folders.delete")
+def delete_folder(call: Call) -> web.Response:
+    bucket, name = _hierarchical_bucket(call), call["folder"]
+    if name not in bucket.folders():
+        raise ApiError(404, "The folder does not exist.")
+    if any((bucket.folder / name).iterdir()):
+        raise ApiError(409, "The folder you tried to delete is not empty.", reason="conflict")
+    (bucket.folder / name).rmdir()
+    return web.Response(status=204)
 
 
 @api.route("POST", "/upload" + BUCKET + "/o", "storage.objects.create")
@@ -208,6 +226,13 @@ def _bucket(call: Call) -> Bucket:
     bucket = call.cloud.find("bucket", f"b/{call['bucket']}")
     if not isinstance(bucket, Bucket):
         raise ApiError(404, "The specified bucket does not exist.")
+    return bucket
+
+
+def _hierarchical_bucket(call: Call) -> Bucket:
+    bucket = _bucket(call)
+    if not dig(bucket.body, "hierarchicalNamespace.enabled"):
+        raise ApiError(409, "The bucket does not support hierarchical namespace.", reason="conflict")
     return bucket
 
 

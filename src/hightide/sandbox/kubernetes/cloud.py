@@ -1,6 +1,6 @@
 """What a cluster needs from the Google Cloud around it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -34,6 +34,7 @@ class Mount:
     pool: str
     zone: str
     read_only: bool = False
+    storage_class: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class Cloud(Protocol):
     def create_disk(self, disk: Disk) -> str:
         """Create the disk unless it exists and return its handle, or raise MountError."""
 
+    def hold_disks(self, handles: Collection[str]) -> None:
+        """These disks, and no others, are attached to the cluster's nodes, and so cannot be deleted."""
+
     def delete_disk(self, handle: str) -> None:
         """Delete a released claim's disk; one that is gone already is fine."""
 
@@ -76,3 +80,6 @@ class Cloud(Protocol):
 
         The request is repeated every second while the pods wait.
         """
+
+    def shrink(self, pool: str, count: int) -> None:
+        """The pool's other nodes have been idle for long enough. Answered and repeated as `grow` is."""

@@ -12,6 +12,8 @@ from hightide.sandbox.kubernetes.fleet import Fleet
 from hightide.sandbox.kubernetes.pods import Pod
 from hightide.sandbox.kubernetes.pools import Node
 
+CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
+
 
 @dataclass(frozen=True)
 class Driver:
@@ -84,6 +86,7 @@ class Mounter:
             pool=node.pool.name,
             zone=node.zone,
             read_only=source.get("readOnly", False),
+            storage_class=source.get("storageClass", ""),
         )
         faults = frozenset(
             fault.fault
@@ -125,7 +128,10 @@ class Mounter:
         read_only = bool(
             reference.get("readOnly") or spec["csi"].get("readOnly") or "ro" in spec.get("mountOptions", [])
         )
-        return [name, reference["claimName"], bound], spec["csi"] | {"readOnly": read_only}
+        chosen = spec.get("storageClassName", "")
+        if chosen.startswith("gcsfusecsi-") and not await self._api.get(f"{CLASSES}/{chosen}"):
+            raise VolumeError(bound, f'storageclass "{chosen}" not found; this GKE version has no FUSE profiles')
+        return [name, reference["claimName"], bound], spec["csi"] | {"readOnly": read_only, "storageClass": chosen}
 
     def _check(self, pod: Pod, mount: Mount) -> None:
         if not driver_enabled(self._fleet.cluster, mount.driver):

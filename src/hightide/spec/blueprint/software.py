@@ -18,6 +18,9 @@ NVIDIA_CHARTS = "https://helm.ngc.nvidia.com/nvidia"
 DRIVER_FOLDER = "/home/kubernetes/bin/nvidia"
 _SLICING_ONLY = "it is for dynamic slicing"
 _QUOTAS = {"pathways_cpu_quota": 480, "pathways_memory_quota": "2000G", "tpu_quota": 999999}
+_PATHWAYS_FLAVOR = "pathways-flavor"
+# On TPU nodes the chips are the limit.
+_UNBOUNDED = {"cpu": 999999, "memory": "999999Gi"}
 _GPU_TOLERATIONS = [
     {"key": key, "operator": "Equal", "value": value, "effect": "NoSchedule"}
     for key, value in (("nvidia.com/gpu", "present"), ("kubernetes.io/arch", "arm64"))
@@ -246,16 +249,33 @@ def _with_pathways(objects: list[Json], names: Json) -> list[str]:
     """Gives the queues that cover TPUs, but neither CPU nor memory, the quota of Pathways' own pods."""
     added: list[str] = []
     for item in list(objects):
-        groups = _resource_groups(item) or []
-        covered = [group.get("coveredResources") for group in groups if isinstance(group, dict)]
-        resources = [name for one in covered if isinstance(one, list) for name in one]
-        if "google.com/tpu" in resources and "cpu" not in resources and "memory" not in resources:
-            quotas = [{"name": name, "nominalQuota": names[f"pathways_{name}_quota"]} for name in ("cpu", "memory")]
-            flavors = [{"name": "pathways-flavor", "resources": quotas}]
-            groups.append({"coveredResources": ["cpu", "memory"], "flavors": flavors})
+        groups = list(filter(_is_resource_group, _resource_groups(item) or []))
+        covered = {name: group for group in groups for name in group["coveredResources"] if isinstance(name, str)}
+        if "google.com/tpu" in covered and not covered.keys() & _UNBOUNDED.keys():
+            _cover_cpu_and_memory(covered["google.com/tpu"], names)
             if not added:
                 flavor = {"apiVersion": item["apiVersion"], "kind": "ResourceFlavor"}
                 spec = {"nodeLabels": {"cloud.google.com/gke-nodepool": PATHWAYS_POOL}}
-                objects.insert(0, flavor | {"metadata": {"name": "pathways-flavor"}, "spec": spec})
+                objects.insert(0, flavor | {"metadata": {"name": _PATHWAYS_FLAVOR}, "spec": spec})
             added.append(item["metadata"]["name"])
     return added
+
+
+def _is_resource_group(group: object) -> bool:
+    match group:
+        case {"coveredResources": list(), "flavors": list(flavors)}:
+            return all(isinstance(one, dict) and isinstance(one.get("resources"), list) for one in flavors)
+    return False
+
+
+def _cover_cpu_and_memory(group: Json, names: Json) -> None:
+    """In the TPUs' own group: in a second one, a TPU pod that asks for CPU would be bound to both pools at once."""
+
+    def quotas(amounts: Json) -> list[Json]:
+        return [{"name": name, "nominalQuota": amount} for name, amount in amounts.items()]
+
+    own = dict.fromkeys(map(str, group["coveredResources"]), 0) | {
+        name: names[f"pathways_{name}_quota"] for name in _UNBOUNDED
+    }
+    on_tpus = [one | {"resources": [*one["resources"], *quotas(_UNBOUNDED)]} for one in group["flavors"]]
+    group.update(coveredResources=list(own), flavors=[{"name": _PATHWAYS_FLAVOR, "resources": quotas(own)}, *on_tpus])
