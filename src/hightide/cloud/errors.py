@@ -82,7 +82,7 @@ def classify(status: int, message: str, reasons: str = "") -> CloudError:
     for pattern, kind in _BY_TEXT:
         if re.search(pattern, f"{message} {reasons}", re.IGNORECASE):
             return kind(message)
-    if status in (401, 408, 429) or status >= 500:
+    if status in (401, 408, 429) or (status >= 500 and status != 501):
         return Transient(message)
     return _BY_STATUS.get(status, CloudError)(message)
 

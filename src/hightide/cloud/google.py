@@ -49,6 +49,7 @@ class Google:
         self.session = self._pooled(AuthorizedSession(connection.credentials, auth_request=self._token_request))
         self._clients: dict[Api, Any] = {}
         self._token_lock = threading.Lock()
+        self._abandoned = threading.Event()
         self._gke_writes = RateLimit(GKE_WRITES_PER_MINUTE, connection.scaled(60))
 
     def _pooled(self, session: Any) -> Any:
@@ -69,10 +70,16 @@ class Google:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type((Transient, Busy)),
             wait=tenacity.wait_random_exponential(self.connection.scaled(0.25, 0.002), self.connection.scaled(4)),
-            stop=tenacity.stop_after_attempt(READ_ATTEMPTS),
+            stop=tenacity.stop_after_attempt(READ_ATTEMPTS) | tenacity.stop_when_event_set(self._abandoned),
+            sleep=tenacity.sleep_using_event(self._abandoned),
             reraise=True,
         )
         return retrying(translated()(call))
+
+    def abandon_retries(self) -> None:
+        """Ends those under way, whose threads would keep an interrupted process alive for minutes."""
+        abandoned, self._abandoned = self._abandoned, threading.Event()
+        abandoned.set()
 
     def guarded(self, write: Callable[[], T]) -> T:
         self.before_write()

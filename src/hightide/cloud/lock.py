@@ -14,12 +14,13 @@ from hightide.spec.values import Json
 
 LEASE_SECONDS = 60
 SHORTEST_LEASE_SECONDS = 15
+_TAKEN_OVER = "This run's lock expired, and another run took over."
 
 
 def _holder(stored: StoredObject | None) -> Json:
     with suppress(ValueError):
         if stored and isinstance(holder := json.loads(stored.content), dict):
-            return holder
+            return holder if isinstance(holder.get("lease"), int | float) else {}
     return {}
 
 
@@ -55,8 +56,11 @@ class Lock:
                 raise Locked(
                     f"Another run holds the lock: {where}. If it has died, the lock frees itself within a minute."
                 )
-        if not self._write(stored.generation if stored else 0):
-            raise Locked("Another run has just taken the lock.")
+        with self._writing:
+            if self.lost:
+                raise LockLost(self.lost)
+            if not self._write(stored.generation if stored else 0):
+                raise Locked("Another run has just taken the lock.")
         threading.Thread(target=self._keep, name="lock", daemon=True).start()
 
     def check(self) -> None:
@@ -65,6 +69,16 @@ class Lock:
             self._renew()
         if self.lost:
             raise LockLost(self.lost)
+
+    def is_taken_over(self) -> bool:
+        """A run that has only been asked to stop may still say what it did."""
+        with suppress(LockLost):
+            self.check()
+        return self.lost == _TAKEN_OVER or bool(self.lost and not self._is_fresh())
+
+    def is_held(self) -> bool:
+        """By anyone, alive or not."""
+        return self._storage.read(self._bucket, self._name) is not None
 
     @property
     def lease(self) -> float:
@@ -76,7 +90,10 @@ class Lock:
             self._ended.set()
             # If this fails, the lease runs out.
             with suppress(CloudError):
-                self._storage.delete(self._bucket, self._name, if_generation_match=self._generation)
+                # A write whose reply was lost leaves a generation that this run has not seen.
+                stored = self._storage.read(self._bucket, self._name)
+                if stored and _holder(stored).get("token") == self._token:
+                    self._storage.delete(self._bucket, self._name, if_generation_match=stored.generation)
 
     def _is_fresh(self) -> bool:
         # The monotonic clock stands still while a machine sleeps; the wall clock does not.
@@ -96,7 +113,7 @@ class Lock:
             if stop and stop.content == self._token.encode():
                 self.lost = "A teardown asked this run to stop."
             elif not self._write(self._generation):
-                self.lost = "This run's lock expired, and another run took over."
+                self.lost = _TAKEN_OVER
 
     def _write(self, over: int) -> bool:
         began = time.monotonic(), time.time()

@@ -6,9 +6,12 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import BaseModel
 
 from hightide.cloud.cloud import Cloud
-from hightide.cloud.errors import Conflict, HightideError, Transient
+from hightide.cloud.errors import Conflict, HightideError, LockLost, Transient
 from hightide.cloud.lock import LEASE_SECONDS, SHORTEST_LEASE_SECONDS, Lock
 from hightide.cloud.record import FORMAT, Record, WindowRecord, now
 from hightide.spec.config import Config
@@ -16,6 +19,7 @@ from hightide.spec.loading import as_data
 
 log = logging.getLogger("hightide")
 
+M = TypeVar("M", bound=BaseModel)
 Edit = Callable[[Record], object]
 
 
@@ -43,6 +47,8 @@ class State:
         self._name = f"{self.folder}/record.json"
         self.record = Record()
         """As last read or written."""
+        self.held: Lock | None = None
+        """The lock under which the queued edits are made, if any."""
         self._generation: int | None = None
         self._damaged: bytes | None = None
         self._pending: list[Edit] = []
@@ -58,7 +64,7 @@ class State:
             stored = self._cloud.storage.read(self.bucket, self._name)
             try:
                 record, self._damaged = parse_record(stored.content) if stored else Record(), None
-            except ValueError:
+            except (ValueError, RecursionError):
                 if self._damaged is None:
                     log.warning("gs://%s/%s is damaged; going by the cloud alone.", self.bucket, self._name)
                 record, self._damaged = Record(), stored.content if stored else None
@@ -96,6 +102,10 @@ class State:
             if self.read() != record or before != self._generation:
                 return False
         else:
+            if self.held and self.held.is_taken_over():
+                # They describe a cluster that another run has changed since.
+                self._pending.clear()
+                raise LockLost(self.held.lost)
             record.revisions = [*record.revisions[-9:], token]
             if self._damaged:
                 self._cloud.storage.write(self.bucket, f"{self._name}.damaged-{now():%Y%m%dT%H%M%S}", self._damaged)
@@ -120,10 +130,21 @@ class State:
             self._cloud.storage.delete(self.bucket, name)
 
     def _booked_windows(self) -> dict[str, WindowRecord]:
-        storage = self._cloud.storage
-        stored = (storage.read(self.bucket, name) for name in storage.names(self.bucket, f"{self.folder}/bookings/"))
-        windows = [WindowRecord.model_validate_json(one.content) for one in stored if one]
-        return {window.id: window for window in windows}
+        names = self._cloud.storage.names(self.bucket, f"{self.folder}/bookings/")
+        windows = [self._open(WindowRecord, name) for name in names]
+        return {window.id: window for window in windows if window}
+
+    def _open(self, model: type[M], name: str) -> M | None:
+        stored = self._cloud.storage.read(self.bucket, name)
+        try:
+            return model.model_validate_json(stored.content) if stored else None
+        except ValueError:
+            log.warning("gs://%s/%s is damaged; going on without it.", self.bucket, name)
+            return None
+
+    def shares_bucket(self) -> bool:
+        """Whether another cluster keeps its record there too."""
+        return any(not name.startswith(f"{self.folder}/") for name in self._cloud.storage.names(self.bucket, ""))
 
     def frozen_uri(self, window_id: str) -> str:
         return f"gs://{self.bucket}/{self._frozen_name(window_id)}"
@@ -133,8 +154,7 @@ class State:
         self._cloud.storage.write(self.bucket, self._frozen_name(window_id), content)
 
     def frozen(self, window_id: str) -> Config | None:
-        stored = self._cloud.storage.read(self.bucket, self._frozen_name(window_id))
-        return Config.model_validate_json(stored.content) if stored else None
+        return self._open(Config, self._frozen_name(window_id))
 
     def _frozen_name(self, window_id: str) -> str:
         return f"{self.folder}/windows/{window_id}.json"

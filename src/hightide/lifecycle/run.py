@@ -11,7 +11,7 @@ from typing import TypeVar
 from hightide.checks.runner import Runner
 from hightide.checks.view import ClusterView
 from hightide.cloud.cloud import Cloud, in_thread
-from hightide.cloud.errors import CloudError, Locked, LockLost, Refused
+from hightide.cloud.errors import CloudError, Denied, Locked, LockLost, Refused
 from hightide.cloud.lock import Lock
 from hightide.cloud.record import Event, Record, SliceState, WindowRecord
 from hightide.cloud.state import State
@@ -98,7 +98,18 @@ class Run:
         self.edit_window(window, add)
 
     async def has_state_bucket(self) -> bool:
-        return await in_thread(StateBucket.of_config(self.config).observe, self.cloud) is not None
+        return await in_thread(self.sees_state_bucket)
+
+    def sees_state_bucket(self) -> bool:
+        """A stranger's bucket of that name is none."""
+        bucket = StateBucket.of_config(self.config)
+        try:
+            seen = bucket.observe(self.cloud)
+        except Denied:
+            if bucket.named_by_user or any(one.name == bucket.name for one in bucket.discover(self.cloud)):
+                raise
+            return False
+        return seen is not None and bucket.is_ours(self.cloud, seen)
 
     async def ensure_state_bucket(self) -> None:
         """It comes before the lock, which lives in it."""
@@ -111,8 +122,16 @@ class Run:
     async def locked(self, purpose: str, work: Callable[[], Awaitable[T]], wait: float = 0, urgent: bool = False) -> T:
         """Does the work under the lock, with a fresh record, and stops it at once if the lock is lost."""
         lock = self.state.lock(purpose, urgent)
-        await self._acquire(lock, max(wait, 2 * lock.lease) if urgent else wait)
-        self.cloud.google.before_write = lock.check
+        try:
+            await self._acquire(lock, max(wait, 2 * lock.lease) if urgent else wait)
+            self.cloud.google.before_write, self.state.held = lock.check, lock
+            return await self._while_held(lock, work)
+        finally:
+            self.state.held = None
+            # Not on the shared threads, which may all be waiting for a cluster that does not answer.
+            await asyncio.to_thread(lock.release)
+
+    async def _while_held(self, lock: Lock, work: Callable[[], Awaitable[T]]) -> T:
         task: asyncio.Future[T] | None = None
         try:
             await self.read()
@@ -127,13 +146,11 @@ class Run:
             if task and not task.done():
                 task.cancel()
                 await asyncio.wait([task], timeout=5)
+                self.cloud.google.abandon_retries()
             try:
-                await self.save()
-            except CloudError as error:
+                await asyncio.to_thread(self.state.save)
+            except (CloudError, LockLost) as error:
                 log.warning("The record could not be saved: %s", error)
-            finally:
-                # Not on the shared threads, which may all be waiting for a cluster that does not answer.
-                await asyncio.to_thread(lock.release)
 
     async def _acquire(self, lock: Lock, wait: float) -> None:
         deadline = time.monotonic() + wait

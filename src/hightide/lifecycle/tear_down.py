@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import CloudError, Refused
+from hightide.cloud.errors import CloudError, LockLost, Refused
 from hightide.cloud.record import Record, WindowRecord, WindowState, now
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.steps import Result, Step
@@ -16,8 +17,9 @@ from hightide.resources.bucket import STATE_LABEL, StateBucket
 from hightide.resources.cluster import Cluster
 from hightide.resources.disk import Disk
 from hightide.resources.fields import at, last_part
+from hightide.resources.grant import Grant
 from hightide.resources.graph import Graph, Situation, build_graph
-from hightide.resources.inventory import Survey, from_created, removal_needs, rests_on, survey
+from hightide.resources.inventory import KINDS, Survey, from_created, needed_by_data, removal_needs, survey
 from hightide.resources.leftovers import leftovers
 from hightide.resources.loop import Outcome
 from hightide.resources.node_request import POOL_LABEL
@@ -37,8 +39,7 @@ async def down(run: Run, delete_data: bool = False, evict: bool = False) -> Summ
         return summary.model_copy(update={"notes": notes + summary.notes})
 
     if not await run.has_state_bucket():
-        # With no bucket there is no lock that anyone could hold.
-        run.cloud.google.before_write = lambda: None
+        run.cloud.google.before_write = partial(_yield_to_a_new_run, run)
         await teardown.refuse_if_in_use()
         return await teardown.go(recorded=False)
     if not evict:
@@ -46,6 +47,12 @@ async def down(run: Run, delete_data: bool = False, evict: bool = False) -> Summ
         await teardown.refuse_if_in_use()
     summary = await run.locked("down", work, urgent=True)
     return await _without_state_bucket(run, summary) if delete_data else summary
+
+
+def _yield_to_a_new_run(run: Run) -> None:
+    """With no bucket there is no lock that anyone could hold, and an `up` begins by making one."""
+    if run.sees_state_bucket():
+        raise LockLost("Another run has begun to bring this cluster up.")
 
 
 async def _end_windows(run: Run) -> list[str]:
@@ -75,6 +82,8 @@ async def _without_state_bucket(run: Run, summary: Summary) -> Summary:
     in_use = any(window.stands for window in run.state.record.windows.values())
     if summary.status != "down" or in_use or run.config.state_bucket:
         return summary
+    if await in_thread(run.state.shares_bucket) or await in_thread(run.state.lock("down").is_held):
+        return summary
     run.cloud.google.before_write = lambda: None
     outcome = await run.reconciler().remove(bucket)
     summary.resources.append(Line.of(bucket.key, outcome.state))
@@ -94,39 +103,43 @@ class Teardown:
         run = self.run
         if self.evict:
             return
-        for cluster in await in_thread(Cluster.discover, run.cloud):
-            if not cluster.is_ours(run.cloud, cluster.body):
-                continue
-            if cluster.path(run.cloud) != run.config.cluster_path:
-                raise Refused(f"the cluster is now {cluster.path(run.cloud)}, which may be running jobs. Give --evict.")
+        for one in await in_thread(Cluster.discover, run.cloud):
+            if one.is_ours(run.cloud, one.body) and one.path(run.cloud) != run.config.cluster_path:
+                raise Refused(f"the cluster is now {one.path(run.cloud)}, which may be running jobs. Give --evict.")
+        cluster = Cluster(run.config.cluster_name, location=run.config.location)
+        if cluster.is_ours(run.cloud, await in_thread(cluster.observe, run.cloud) or {}):
             await in_thread(run.view.refuse_if_in_use, ["*"])
 
     async def preview(self) -> tuple[list[Resource], dict[str, str]]:
         """What would be deleted, and what would be kept and why."""
-        return self._sorted(await survey(self.run.cloud))
+        return self._sorted(await survey(self.run.cloud, self._expected()))
 
     async def go(self, recorded: bool = True) -> Summary:
         run, results = self.run, dict[str, Result]()
         self._cluster_ids |= set(run.state.record.cluster_ids)
-        found = await survey(run.cloud)
+        expected = self._expected()
+        found = await survey(run.cloud, expected)
         doomed, kept = self._sorted(found)
-        doomed += self._unlisted(found, kept)
         for _ in range(ROUNDS):
-            ids = self._cluster_ids = self._cluster_ids | {
-                one.body["id"] for one in doomed if "id" in one.body and one.kind == "cluster"
-            }
-            if recorded:
-                run.state.note(partial(Record.remember_clusters, ids=ids))
-            results |= await run.steps(list(self._steps(doomed, found)))
-            # A list can lag, and a write of the run that we took over from can land late.
-            found = await survey(run.cloud)
+            self._cluster_ids |= {one.body["id"] for one in doomed if one.kind == "cluster" and "id" in one.body}
+            if recorded and self._cluster_ids - set(run.state.record.cluster_ids):
+                with suppress(CloudError):
+                    await run.update(partial(Record.remember_clusters, ids=self._cluster_ids))
+            latest = await run.steps(list(self._steps(doomed, found)))
+            results |= {key: one for key, one in latest.items() if not _says_less(one, results.get(key))}
+            # A read can lag, and a write of the run that we took over from can land late.
+            failed = {key for key, one in results.items() if not one.ok}
+            gone = {key for key, one in results.items() if one.outcome.state == "deleted"}
+            found = await survey(run.cloud, [one for one in expected if one.key not in gone])
             doomed, kept = self._sorted(found)
-            kept |= {key: one.outcome.detail for key, one in results.items() if one.outcome.state == "kept"}
+            kept |= {key: one.outcome.detail for key, one in results.items() if one.outcome.state == "kept" and key in found.ours}
             doomed = [one for one in doomed if one.key not in kept]
-            if not doomed or not all(result.ok for result in results.values()):
+            if all(one.key in failed for one in doomed):
                 break
         remaining = {one.key: results[one.key].outcome.detail if one.key in results else "" for one in doomed}
         remaining |= {key: one.outcome.detail for key, one in results.items() if one.error and key not in kept}
+        for one in (one for one in expected if one.key in found.unknown and one.key not in gone):
+            (kept if one.holds_data and not self.delete_data else remaining)[one.key] = found.unknown[one.key]
         kept |= {one.key: "behind a user's claim, and goes on billing" for one in found.others if self._is_claimed(one)}
         if recorded:
             run.state.note(partial(_forget, kept.keys() | remaining.keys()))
@@ -135,7 +148,7 @@ class Teardown:
             resources=[line for line in lines(results) if line.state != "absent"],
             kept=[Line.of(key, "kept", reason) for key, reason in kept.items()],
             remaining=[Line.of(key, "remains", reason) for key, reason in remaining.items()],
-            notes=[f"Could not list each {kind}: {why}" for kind, why in found.unreadable.items() if not _is_off(why)],
+            notes=[f"Could not list each {kind}: {why}" for kind, why in found.unreadable.items()],
         )
 
     def _sorted(self, found: Survey) -> tuple[list[Resource], dict[str, str]]:
@@ -152,10 +165,8 @@ class Teardown:
                 kept[key] = _BILLING
             elif self.keep_accounts and _belongs_to_accounts(one):
                 kept[key] = "outlives a window, as it may have been granted access elsewhere"
-        file_systems = [found.ours[key] for key in kept if found.ours[key].holds_data and found.ours[key].network]
-        for key, one in found.ours.items():
-            if users := [system.key for system in file_systems if rests_on(system, one)]:
-                kept[key] = f"{users[0]} needs it"
+        needed = needed_by_data(found.ours.values(), [found.ours[key] for key in kept])
+        kept |= {key: f"{user} needs it" for key, user in needed.items()}
         return [one for key, one in found.ours.items() if key not in kept and not self._is_system_pool(one)], kept
 
     def _is_system_pool(self, one: Resource) -> bool:
@@ -165,29 +176,23 @@ class Teardown:
             and at(one.body, "config.labels", {}).get(POOL_LABEL) == self.run.config.cluster.system_pool.name
         )
 
-    def _unlisted(self, found: Survey, kept: dict[str, str]) -> list[Resource]:
-        """What no list shows: kinds that we may not list, and grants on other people's buckets."""
+    def _expected(self) -> list[Resource]:
+        """What the record and the configuration say there is."""
         run = self.run
-        known: Graph = {key: from_created(one) for key, one in run.state.record.created.items()}
-        known |= {key: one for key, one in build_graph(run.config, Situation()).items() if not one.attached}
-        unreadable = {kind for kind, why in found.unreadable.items() if not _is_off(why)}
-        unreadable |= {"node_pool"} if "cluster" in unreadable else set()
+        recorded = run.state.record.created
+        known: Graph = {key: from_created(one) for key, one in recorded.items() if one.kind in KINDS}
+        known |= build_graph(run.config, Situation())
+        ours = {key: one for key, one in known.items() if not (one.attached or isinstance(one, StateBucket))}
 
-        def is_due(one: Resource) -> bool:
-            if one.key in found.ours or one.key in kept or (one.holds_data and not self.delete_data):
-                return False
-            if self.keep_accounts and _belongs_to_accounts(one):
-                return False
-            on_a_bucket = (
-                one.kind == "iam_grant" and one.location.startswith("bucket/") and one.location not in found.ours
-            )
-            return not isinstance(one, StateBucket) and (one.kind in unreadable or on_a_bucket)
+        def goes_with_its_holder(grant: Grant) -> bool:
+            return grant.location in ours and (grant.is_for_gke or grant.location.startswith("service_account/"))
 
-        return list(filter(is_due, known.values()))
+        return [one for one in ours.values() if not (isinstance(one, Grant) and goes_with_its_holder(one))]
 
     def _steps(self, doomed: list[Resource], found: Survey) -> Iterator[Step]:
         needs, reconciler = removal_needs(doomed), self.run.reconciler(evict=True)
         clusters = [one for one in doomed if isinstance(one, Cluster)]
+        going = [one.path(self.run.cloud) for one in clusters if not self._foreign_pools(one, found)]
         # Pools come first: they are what costs money, and nothing may hold them up.
         for one in sorted(doomed, key=lambda one: one.kind != "node_pool"):
             if isinstance(one, Cluster):
@@ -197,17 +202,19 @@ class Teardown:
             else:
                 blockers = ["cleanup/leftovers"] if one.kind in ("network", "subnetwork") else []
                 yield Step(one.key, partial(reconciler.remove, one), needs[one.key], blockers)
-        if any(one.path(self.run.cloud) == self.run.config.cluster_path for one in clusters):
+        if self.run.config.cluster_path in going:
             yield Step("cleanup/kubernetes", self._clean_cluster)
         vpcs = [one.name for one in found.ours.values() if one.kind == "network"]
         if vpcs or self._cluster_ids:
             yield Step("cleanup/leftovers", partial(self._remove_leftovers, vpcs), [one.key for one in clusters])
 
+    def _foreign_pools(self, cluster: Cluster, found: Survey) -> list[str]:
+        path = cluster.path(self.run.cloud)
+        pools = [one for one in found.others if one.kind == "node_pool" and one.location == path]
+        return [one.name for one in pools if not at(one.body, "autoscaling.autoprovisioned")]
+
     async def _remove_cluster(self, cluster: Cluster, found: Survey) -> Outcome:
-        pools = [
-            one for one in found.others if one.kind == "node_pool" and one.location == cluster.path(self.run.cloud)
-        ]
-        if foreign := [one.name for one in pools if not at(one.body, "autoscaling.autoprovisioned")]:
+        if foreign := self._foreign_pools(cluster, found):
             raise Refused(f"it has node pools that hightide did not create: {', '.join(foreign)}. Delete them first.")
         return await self.run.reconciler(evict=True).remove(cluster)
 
@@ -242,13 +249,12 @@ class Teardown:
         return isinstance(one, Disk) and (made_here or one.name in self._claimed_disks)
 
 
+def _says_less(result: Result, earlier: Result | None) -> bool:
+    return result.outcome.state == "absent" and earlier is not None and earlier.outcome.state == "deleted"
+
+
 def _belongs_to_accounts(one: Resource) -> bool:
     return one.kind == "service_account" or (one.kind == "iam_grant" and "condition" not in one.body)
-
-
-def _is_off(denial: str) -> bool:
-    """A project in which an API is off has none of its resources."""
-    return "has not been used" in denial or "is disabled" in denial
 
 
 def _forget(still_there: set[str], record: Record) -> None:
@@ -256,7 +262,7 @@ def _forget(still_there: set[str], record: Record) -> None:
     record.created = {
         key: one
         for key, one in record.created.items()
-        if key in still_there or (has_cluster and from_created(one).in_cluster)
+        if key in still_there or (has_cluster and one.kind in KINDS and KINDS[one.kind].in_cluster)
     }
     record.released, record.sub_blocks = {}, record.sub_blocks if has_cluster else {}
     record.verdicts = {key: one for key, one in record.verdicts.items() if has_cluster and not key.startswith("slice/")}

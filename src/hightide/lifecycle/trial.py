@@ -14,9 +14,14 @@ _FAMILY_SMALLEST = {
 _OF_THE_REAL_POOL = ("topology", "count", "autoscale", "reservation", "sub_blocks", "max_run", "policy", "placement")
 
 
+def trial_name(config: Config) -> str:
+    """A trial deletes its data, so its name must be one that nobody would give a cluster of their own."""
+    return f"{config.name[:20].rstrip('-')}-trial-{config.mark[:6]}"
+
+
 def shrunk(config: Config) -> tuple[Config, list[str]]:
     """The trial's configuration, and what it leaves out. It shares no name with the original's resources."""
-    data: Json = as_data(config) | {"name": fit(f"{config.name}-trial", 40)}
+    data: Json = as_data(config) | {"name": trial_name(config)}
     left_out = [f"`{key}`" for key in ("window", "ray_cluster", "state_bucket") if data.pop(key, None)]
     first = next((index for index, pool in enumerate(config.pools) if pool.resource), 0)
     left_out += [f"pool {pool.name}" for index, pool in enumerate(config.pools) if index != first]

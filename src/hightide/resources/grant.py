@@ -32,10 +32,15 @@ class Grant(Resource):
     def of(
         cls, holder: str, member: str, role: str, needs: tuple[str, ...] = (), condition: Json | None = None
     ) -> Self:
+        # The name is a key in stored records. Under another one the binding would be revoked as no longer configured.
         who = "gke" if member == GKE_AGENT else member.partition(":")[2].removesuffix(".iam.gserviceaccount.com")
         name = f"{last_part(holder).partition('@')[0]}:{who}:{role.removeprefix('roles/')}"
         needs = (*needs, holder, f"service_account/{member.partition(':')[2]}")
         return cls(name, present(role=role, members=[member], condition=condition), holder, needs)
+
+    @property
+    def is_for_gke(self) -> bool:
+        return bool(self.body["members"] == [GKE_AGENT])
 
     @property
     def identity(self) -> Json:

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hightide.cloud.cloud import Cloud, in_thread
-from hightide.cloud.errors import Denied
+from hightide.cloud.errors import CloudError
 from hightide.cloud.record import Created
 from hightide.resources.address import Address
 from hightide.resources.base import Resource
@@ -51,36 +51,59 @@ class Survey:
     others: list[Resource]
     unreadable: dict[str, str]
     """Kinds that could not be listed, and why."""
+    unknown: dict[str, str]
+    """Expected resources of those kinds that could not be read either, and why."""
 
 
-async def survey(cloud: Cloud) -> Survey:
+async def survey(cloud: Cloud, expected: Iterable[Resource] = ()) -> Survey:
+    """A list can lag, be partial or be denied, so what is expected and not listed is asked for by name."""
     ours: list[Resource] = []
     others: list[Resource] = []
     unreadable: dict[str, str] = {}
+    unknown: dict[str, str] = {}
 
     def look(kind: type[Resource]) -> None:
         try:
             for one in kind.discover(cloud):
                 (ours if one.is_ours(cloud, one.body) else others).append(one)
-        except Denied as denial:
-            unreadable[kind.kind] = str(denial)
+        except CloudError as error:
+            # One service's trouble must not keep the machines running.
+            unreadable.update({} if _is_off(str(error)) else {kind.kind: str(error)})
+
+    def ask_for(one: Resource) -> None:
+        try:
+            if seen := one.observe(cloud):
+                (ours if one.is_ours(cloud, seen) else others).append(replace(one, body=seen))
+        except CloudError as error:
+            unknown.update({one.key: f"it could not be read: {error}"} if one.kind in unreadable else {})
 
     await asyncio.gather(*(in_thread(look, kind) for kind in _LISTED))
+    listed = {one.key for one in ours}
+    unlisted = [one for one in expected if one.key not in listed and KINDS[one.kind] in _LISTED]
+    await asyncio.gather(*(in_thread(ask_for, one) for one in unlisted))
     for one in list(ours):
         if isinstance(one, Cluster):
             for pool in one.pools(cloud, one.body):
                 (ours if pool.is_ours(cloud, pool.body) else others).append(pool)
         elif isinstance(one, Address) and one.network:
-            peering = Peering(one.network)
-            seen = await in_thread(peering.observe, cloud)
-            is_ours = await in_thread(peering.is_ours, cloud, seen or {})
-            ours += [peering] if is_ours else []
-    return Survey({one.key: one for one in sorted(ours, key=lambda one: one.key)}, others, unreadable)
+            await in_thread(ask_for, Peering(one.network))
+    return Survey({one.key: one for one in sorted(ours, key=lambda one: one.key)}, others, unreadable, unknown)
+
+
+def _is_off(refusal: str) -> bool:
+    """A project in which an API is off has none of its resources."""
+    return "has not been used" in refusal or "is disabled" in refusal
 
 
 def rests_on(one: Resource, other: Resource) -> bool:
     same_vpc = None in (one.network, other.network) or one.network == other.network
     return other.kind in one.stands_on and same_vpc
+
+
+def needed_by_data(resources: Iterable[Resource], data: Iterable[Resource]) -> dict[str, str]:
+    """Those that a file system among `data` cannot do without, each with the key of one that needs it."""
+    file_systems = [one for one in data if one.holds_data and one.network]
+    return {one.key: system.key for one in resources for system in file_systems if rests_on(system, one)}
 
 
 def removal_needs(resources: Iterable[Resource]) -> dict[str, list[str]]:

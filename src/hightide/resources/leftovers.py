@@ -13,6 +13,9 @@ from hightide.resources.fields import last_part
 from hightide.resources.firewall import Firewall
 from hightide.spec.values import Json
 
+# Each of GKE's names has a hash in it, which a person's `gke-allow-ssh` has not.
+_GKES_NAME = re.compile(r"(gke|k8s)-(.+-)?[0-9a-f]{8}|k8s\d-[0-9a-z]{8}-|gkegw\d-")
+
 
 @dataclass(frozen=True)
 class LeftoverFirewall(Firewall):
@@ -39,7 +42,7 @@ def leftovers(cloud: Cloud, our_vpcs: Collection[str], cluster_ids: Collection[s
     def is_leftover(one: Resource) -> bool:
         text = json.dumps([one.name, one.body.get("targetTags"), one.body.get("description")])
         tied = any(re.search(rf'[-"]{re.escape(short)}', text) for short in gone)
-        return bool(re.match(r"gke-|k8s\d?-", one.name)) and (tied or one.network in vacated)
+        return bool(_GKES_NAME.match(one.name)) and (tied or one.network in vacated)
 
     return [
         one for kind in (LeftoverFirewall, LeftoverEndpointGroup) for one in kind.discover(cloud) if is_leftover(one)

@@ -11,6 +11,7 @@ from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import Blocked, Broken, Busy, CloudError, HightideError, NotFound, Refused, Transient
 from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, Resource
+from hightide.resources.deletions import is_being_deleted
 from hightide.spec.values import Json
 
 TRANSIENT_ERRORS_IN_A_ROW = 8
@@ -83,6 +84,8 @@ class Reconciler:
                 case "absent":
                     await self._write(resource, writes, "creating", "", lambda: resource.create(self.cloud))
                     return None
+            if not (writes or resource.attached) and await in_thread(is_being_deleted, self.cloud, found.seen or {}):
+                raise Busy("an earlier run's deletion is still under way")
             due, refusals = await in_thread(self._permitted, resource, found.changes, "creating" in writes)
             if due and due.apply:
                 fields = ", ".join(one.path for one in due.differences)

@@ -14,6 +14,7 @@ _VOLATILE = {
     *("createTime", "updateTime", "creationTimestamp", "timeCreated", "updated"),
     *("endpoint", "publicEndpoint", "clusterCaCertificate", "ipAddresses", "reservedIpRange", "mountPoint"),
 }
+_IN_ORDER_OF_ARRIVAL = {"nodePools", "instanceGroupUrls", "subnetworks", "peerings"}
 
 
 def inventory(cloud: Cloud) -> list[Json]:
@@ -42,7 +43,8 @@ def _entry(resource: Resource) -> Json:
 
 def _without_volatile(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_volatile(item) for key, item in value.items() if key not in _VOLATILE}
+        kept = {key: _without_volatile(item) for key, item in value.items() if key not in _VOLATILE}
+        return kept | {key: sorted(kept[key], key=json.dumps) for key in _IN_ORDER_OF_ARRIVAL & kept.keys()}
     return [_without_volatile(item) for item in value] if isinstance(value, list) else value
 
 

@@ -1,5 +1,6 @@
 """Google Cloud as the inside of one cluster sees it: tokens, volumes, disks and the autoscaler."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from hightide.sandbox.google import policies, pools
@@ -56,6 +57,9 @@ class Surroundings:
                 raise MountError(error.message) from error
         return path
 
+    def hold_disks(self, handles: Collection[str]) -> None:
+        self.cluster.uses = {path for path in self.cluster.uses if "/disks/" not in path} | set(handles)
+
     def delete_disk(self, handle: str) -> None:
         if disk := self.cloud.find("disk", handle):
             self.cloud.remove(disk)
@@ -63,6 +67,10 @@ class Surroundings:
     def grow(self, pool: str, count: int) -> None:
         if pool in self.cluster.pools:
             pools.grow(self.cloud, self.cluster.pools[pool], count)
+
+    def shrink(self, pool: str, count: int) -> None:
+        if pool in self.cluster.pools:
+            pools.shrink(self.cloud, self.cluster.pools[pool], count)
 
     def _find(self, kind: str, path: str) -> Resource:
         if resource := self.cloud.find(kind, path):
@@ -87,6 +95,12 @@ class Surroundings:
         if not roles & (_READERS if mount.read_only else _WRITERS):
             access = "read" if mount.read_only else "read and write"
             raise MountError(f"PermissionDenied: {members[0]} may not {access} the objects of bucket {bucket.name}.")
+        if mount.storage_class.startswith("gcsfusecsi-"):
+            agent = f"service-{number_of(self.cluster.project)}@container-engine-robot.iam.gserviceaccount.com"
+            scanners = {f"projects/{bucket.project}/roles/gke.gcsfuse.profileUser"}
+            scanners |= set() if mount.storage_class.endswith("serving") else {"roles/storage.legacyBucketReader"}
+            if not scanners & self._roles(bucket.path, [f"serviceAccount:{agent}"]):
+                raise MountError(f"PermissionDenied: GKE's service agent may not scan bucket {bucket.name}.")
 
     def _identities(self, mount: Mount) -> list[str]:
         """The IAM members that the pod counts as."""

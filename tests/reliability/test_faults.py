@@ -1,0 +1,145 @@
+"""Faults do no damage: no duplicate, no leak, and no second try of what was refused for good."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from hightide.cloud import errors
+from tests import rig
+from tests.reliability.harness import (
+    CONFIGURATIONS,
+    contents,
+    damage,
+    empty,
+    finish,
+    losses,
+    save_checkpoints,
+    stored_data,
+)
+
+SEEDS = 20
+OWNER = {"role": "roles/owner", "members": ["user:ada@example.com"]}
+ON_CALL = {
+    "role": "roles/artifactregistry.reader",
+    "members": ["group:on-call@example.com"],
+    "condition": {"title": "nights", "expression": "request.time.getHours('UTC') < 6"},
+}
+
+
+def creations(requests):
+    """How often Google accepted the creation of each resource."""
+    made = [one for one in rig.writes(requests) if one["method"] == "POST" and one["status"] == 200]
+    return Counter(
+        (one["path"], json.dumps(one["body"], sort_keys=True))
+        for one in made
+        # Asking for the same private connection again is how Google's API is meant to be retried.
+        if ":" not in one["path"] and "servicenetworking" not in one["path"]
+    )
+
+
+def live_through_faults(sandbox, name, seeds, count):
+    config, clean = rig.bundled(name), {}
+    empty(sandbox)
+    for command in "up", "down", "delete":
+        finish(config, command)
+        clean[command] = contents(sandbox)
+    for seed in seeds:
+        empty(sandbox, faults={"seed": seed, "rate": 0.2})
+        data = {}
+        for command in "up", "down", "delete":
+            finish(config, command)
+            found = damage(contents(sandbox), clean[command])
+            found["losses"] = losses(sandbox, data) if command == "down" else []
+            found["duplicates"] = [what for what, times in creations(sandbox.requests()).items() if times > 1]
+            for kind in "leaks", "losses", "duplicates":
+                count(kind, len(found.get(kind, ())))
+            assert not any(found.values()), f"{command} with seed {seed}: {found}"
+            if command == "up":
+                save_checkpoints(config)
+                data = stored_data(sandbox)
+        requests = sandbox.requests()
+        injected = Counter(one["injected"] for one in requests if "injected" in one)
+        assert injected.total() > len(requests) / 10
+        count("fault runs", 1)
+        count("fault runs: calls", len(requests))
+        for kind, times in injected.items():
+            count(f"fault runs: {kind}", times)
+
+
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_a_life_in_which_one_call_in_five_meets_a_fault(google, name):
+    live_through_faults(google, name, [SEEDS], lambda *_: None)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_many_such_lives(google, record_property, name):
+    live_through_faults(google, name, range(SEEDS), record_property)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "path", "said"),
+    [
+        ({"denied_permissions": ["compute.routers.create"]}, "/routers", "compute.routers.create"),
+        ({"denied_permissions": ["resourcemanager.projects.setIamPolicy"]}, ":setIamPolicy", "projects.setIamPolicy"),
+        ({"pools": [{"name": "train", "fault": "invalid"}]}, "/nodePools", "node_pool/train"),
+        ({"quotas": {"NETWORKS": 0}}, "/networks", "NETWORKS"),
+    ],
+)
+def test_a_permanent_error_is_not_retried_among_passing_ones(google, scenario, path, said):
+    # A refusal whose reply is lost cannot be known for one.
+    kinds = ["429", "403", "5xx", "reset", "stale-read", "short-page"]
+    empty(google, faults={"seed": 1, "rate": 0.2, "kinds": kinds}, **scenario)
+    summary = rig.up(rig.config_of(), cloud_only=True, skip_preflight=True)
+    assert summary.status == "failed"
+    assert said in "".join(summary.problems)
+    answered = [one for one in rig.writes(google.requests()) if one["path"].endswith(path) and "injected" not in one]
+    assert set(Counter(json.dumps(one["body"], sort_keys=True) for one in answered).values()) == {1}
+
+
+def test_a_new_account_that_flaps_is_bound_in_the_end_and_other_bindings_survive(google):
+    config = rig.config_of(storage=[rig.BUCKET])
+    session, url = rig.run_of(config).cloud.google.session, f"{google.url}/cloudresourcemanager/v3/projects"
+    policy = {"version": 3, "bindings": [ON_CALL, OWNER]}
+    session.post(f"{url}/{config.project}:setIamPolicy", json={"policy": policy}).raise_for_status()
+    # Long enough that a slow machine, too, gets to the bindings within it.
+    google.play({"service_account_lag": 1500})
+    rig.must_be_up(config, cloud_only=True, skip_preflight=True)
+    statuses = {one["status"] for one in google.requests() if "serviceAccounts/" in one["path"]}
+    assert statuses >= {200, 403, 404}
+    assert 400 in {one["status"] for one in google.requests() if one["path"].endswith((":setIamPolicy", "/iam"))}
+
+    def bindings():
+        return google.snapshot()[f"projects/{config.project}"]["policy"]["bindings"]
+
+    ours = {one["role"] for one in bindings() if f"serviceAccount:{config.node_email}" in one["members"]}
+    assert ours == {"roles/container.defaultNodeServiceAccount", "roles/artifactregistry.reader"}
+    assert ON_CALL in bindings()
+    finish(config, "down")
+    assert bindings() == [ON_CALL, OWNER]
+
+
+def test_a_lasting_denial_on_an_account_names_the_permission(google):
+    empty(google, denied_permissions=["iam.serviceAccounts.setIamPolicy"])
+    summary = rig.up(rig.config_of(), cloud_only=True, skip_preflight=True)
+    assert summary.status == "failed"
+    assert "iam.serviceAccounts.setIamPolicy" in "".join(summary.problems)
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "kind"),
+    [
+        (403, "Rate Limit Exceeded rateLimitExceeded", errors.Transient),
+        (403, "Required 'compute.networks.create' permission", errors.Denied),
+        (429, "Reservation does not have enough resources for the request", errors.NoCapacity),
+        (429, "Too many requests", errors.Transient),
+        (400, "Cluster is running incompatible operation operation-1", errors.Busy),
+        (400, "Service account a@b.iam.gserviceaccount.com does not exist.", errors.Blocked),
+        (400, "Invalid value for field", errors.Invalid),
+        (503, "The service is currently unavailable.", errors.Transient),
+        (501, "Not implemented", errors.CloudError),
+    ],
+)
+def test_an_error_is_sorted_by_what_it_says_before_its_status(status, text, kind):
+    assert type(errors.classify(status, text)) is kind
