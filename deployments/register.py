@@ -56,9 +56,14 @@ async def deploy(work_pool: str, image: str | None = None) -> list[str]:
         deployments.append(
             _deployment(revive, work_pool_name=work_pool, job_variables=variables, interval=REVIVE_EVERY)
         )
-    for deployment in [*deployments, _deployment(deadline)]:
+    for deployment in deployments:
         await deployment.aapply()
     return [deployment.full_name for deployment in deployments]
+
+
+async def deploy_deadline() -> None:
+    """It has no work pool, which `prefect deploy` does not allow, so it is made when it is first needed."""
+    await _deployment(deadline).aapply()
 
 
 def _deployment(flow: Flow[..., Any], **settings: Any) -> RunnerDeployment:
@@ -68,7 +73,7 @@ def _deployment(flow: Flow[..., Any], **settings: Any) -> RunnerDeployment:
 async def is_deployed() -> bool:
     async with get_client() as client:
         with suppress(ObjectNotFound):
-            return bool(await client.read_deployment_by_name(f"{deadline.name}/{NAME}"))
+            return bool(await client.read_deployment_by_name(f"{close.name}/{NAME}"))
     return False
 
 

@@ -37,6 +37,8 @@ async def schedule(run: Run, sandbox: bool, replacing: str | None = None, skip_p
         await register.deploy(register.LOCAL_POOL)
     for slug in settings.alerts.notify:
         await ensure_deadline_alert(slug)
+    if settings.alerts.notify:
+        await register.deploy_deadline()
     await run.ensure_state_bucket()
     booked, voided = await windows.book(run, replacing)
     for window in booked:

@@ -52,7 +52,7 @@ async def perform_phase(
                 await runs.cancel_runs(runs.booking_tag(booking), deadline)
         return summary
 
-    return await perform(config, sandbox, in_window)
+    return await perform(config, sandbox, in_window, is_phase=True)
 
 
 async def after_close(run: Run, window: str, sandbox: bool) -> None:

@@ -25,7 +25,8 @@ log = logging.getLogger("hightide")
 PHASE_TAG = "hightide-phase"
 ALERT_TAG = "hightide-alert:"
 NOT_READY, OVERDUE = "hightide-not-ready", "hightide-overdue"
-RESTARTS = 3
+RESTARTS, RESTARTS_WITHIN = 3, timedelta(hours=6)
+"""This ends a crash loop, and lets a watch of ninety days outlive any number of workers."""
 SILENCE = timedelta(seconds=75)
 """Two missed heartbeats, at Prefect's shortest interval of 30 seconds."""
 _RESTARTING = "Restarting"
@@ -126,11 +127,14 @@ async def _revive(client: PrefectClient, run: FlowRun) -> bool:
         since = max(filter(None, [run.state.timestamp, run.expected_start_time]))
         if now() - since < SILENCE or await _has_heartbeat(client, run):
             return False
-    if sum(state.name == _RESTARTING for state in await client.read_flow_run_states(run.id)) >= RESTARTS:
+    states = await client.read_flow_run_states(run.id)
+    restarts = sum(state.name == _RESTARTING and now() - state.timestamp < RESTARTS_WITHIN for state in states)
+    if restarts >= RESTARTS:
         await client.set_flow_run_state(run.id, Failed(message=f"Gave up after {RESTARTS} restarts."), force=True)
         return False
     log.warning("Restarting %s, which was left %s.", run.name, run.state.name)
-    await client.set_flow_run_state(run.id, Scheduled(scheduled_time=now(), name=_RESTARTING), force=True)
+    again = Scheduled(scheduled_time=now() + restarts**2 * timedelta(seconds=30), name=_RESTARTING)
+    await client.set_flow_run_state(run.id, again, force=True)
     return True
 
 

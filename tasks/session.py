@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from prefect import State, get_run_logger
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed
+from prefect.states import Completed, Crashed, Failed
 
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import HightideError
+from hightide.cloud.errors import HightideError, Transient
 from hightide.lifecycle.connect import open_run, read_config
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.summary import Summary
@@ -37,7 +39,9 @@ class Invocation:
 invocation: ContextVar[Invocation | None] = ContextVar("invocation", default=None)
 
 
-async def perform(config: str, sandbox: bool, work: Callable[[Run], Awaitable[Summary]]) -> State[Any]:
+async def perform(
+    config: str, sandbox: bool, work: Callable[[Run], Awaitable[Summary]], is_phase: bool = False
+) -> State[Any]:
     called, logger = invocation.get(), get_run_logger()
     try:
         with _logging_to(logger, logging.WARNING if called else logging.INFO):
@@ -47,7 +51,8 @@ async def perform(config: str, sandbox: bool, work: Callable[[Run], Awaitable[Su
     except (HightideError, InputError, SandboxError) as error:
         if called:
             called.error = error
-        return Failed(message=str(error))
+        # A phase that has crashed is restarted, by which time Google may answer again.
+        return (Crashed if is_phase and isinstance(error, Transient) else Failed)(message=str(error))
     if called:
         called.summary = summary
     await publish_summary(run.config.name, flow_run.flow_name, summary, sandbox)
@@ -56,6 +61,12 @@ async def perform(config: str, sandbox: bool, work: Callable[[Run], Awaitable[Su
             name="Degraded" if summary.status == "degraded" else "Failed", message="\n".join(summary.problems)[:2000]
         )
     return Completed(message=" ".join([f"{summary.status.capitalize()}.", *summary.notes])[:2000])
+
+
+def flush_to_server() -> None:
+    """Left to the process's exit, this would retry for over a minute against a local server that has stopped."""
+    for worker in APILogWorker, EventsWorker:
+        worker.drain_all(timeout=10)
 
 
 def _open(config: str, sandbox: bool) -> Run:

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 
 from hightide.deployments import server
 from hightide.sandbox import client, programs
+from tests.served import Prefect, alert_receiver
 
 GUARD = Path(__file__).parent / "loopback_only"
 SPEED = 600
@@ -36,6 +38,18 @@ def pytest_configure(config):
     )
     os.environ.update(server.choose_local(0).exports)
     runpy.run_path(str(GUARD / "sitecustomize.py"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Adds up what tests count with `record_property`, such as the figures of docs/reliability.md."""
+    counts = Counter()
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        for name, number in report.user_properties:
+            counts[name] += number
+    if counts:
+        terminalreporter.section("counts")
+        for name, number in sorted(counts.items()):
+            terminalreporter.line(f"{number:>8,}  {name}")
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +92,21 @@ def google(sandbox):
 def prefect_server(home):
     with ExitStack() as stack:
         yield stack.enter_context(server.prefect_api())
+
+
+@pytest.fixture
+def prefect(prefect_server, tmp_path):
+    """The local server, with no run left over for a worker to find."""
+    api = Prefect(tmp_path)
+    api.cancel_all()
+    yield api
+    api.cancel_all()
+
+
+@pytest.fixture
+def alerts(prefect):
+    with alert_receiver() as subjects:
+        yield subjects
 
 
 @pytest.fixture

@@ -101,11 +101,11 @@ def writes(requests):
     return [one for one, path in found if not path.endswith((*_READS, "/o")) and "/o/" not in path]
 
 
-def eventually(condition, seconds=90):
+def eventually(condition, seconds=90, pause=0.2):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.2)
+        time.sleep(pause)
     return result
 
 

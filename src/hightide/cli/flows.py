@@ -23,7 +23,7 @@ def hush_prefect() -> None:
 def run_flow(name: str, run: Run, source: str, delete_data: bool = False, **parameters: Any) -> Summary:
     hush_prefect()
     with prefect_api(), progress() as run.report:
-        from hightide.tasks.session import Invocation, invocation
+        from hightide.tasks.session import Invocation, flush_to_server, invocation
 
         flow, called = getattr(importlib.import_module(f"hightide.flows.{name}"), name), Invocation(run, delete_data)
         invocation.set(called)
@@ -35,6 +35,8 @@ def run_flow(name: str, run: Run, source: str, delete_data: bool = False, **para
         except Exception as error:
             if not (called.summary or called.error):
                 raise NoServer(f"Prefect could not run the flow: {error}") from None
+        finally:
+            flush_to_server()
     if called.error:
         raise called.error
     if called.summary is None:

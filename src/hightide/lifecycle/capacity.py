@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hightide.cloud import reservations
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import Denied, NoCapacity
+from hightide.cloud.errors import Denied, NoCapacity, Transient
 from hightide.cloud.sharing import SharedRead
 from hightide.lifecycle.run import Run
 from hightide.resources.node_pool import NodePool, zone_sizes
@@ -63,6 +63,8 @@ class Capacity:
             seen = self._reads.setdefault(key, read)()
         except Denied:
             return None
+        except Transient:
+            return 0
         if seen is None or seen.get("status") not in ("READY", "UPDATING"):
             return 0
         usable, used = reservations.hosts_of(seen, one.pool)

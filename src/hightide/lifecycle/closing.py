@@ -6,7 +6,8 @@ from functools import partial
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
-from hightide.cloud.record import Record, WindowState, now
+from hightide.cloud.record import Record, WindowRecord, WindowState, now
+from hightide.lifecycle.drain import record_cut_off, work_on
 from hightide.lifecycle.phase import NothingToDo, WindowRun
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.steps import Step
@@ -44,11 +45,17 @@ def _pools(phase: WindowRun) -> list[NodePool]:
 
 async def _close(phase: WindowRun, state: WindowState) -> Summary:
     run, window = phase.run, phase.window
+    if window.state == "open":
+        # The drain was missed. The report can do without this, so it must not hold up the close.
+        with suppress(HightideError, TimeoutError):
+            async with asyncio.timeout(5):
+                await record_cut_off(phase, (await work_on(phase))[1])
     await phase.become("closing")
     for name in window.slices:
         run.mark(window, name, "gone")
-    others = [one for one in run.state.record.windows.values() if one.is_live and one.id != window.id]
-    if others:
+    if others := [one for one in run.state.record.windows.values() if one.id != window.id and _needs_cluster(one)]:
+        for heir in others:
+            run.edit_window(heir, _inherit_cluster)
         summary = await _remove_own(phase)
         summary.notes.append(f"The cluster stays for window {others[0].id}.")
     else:
@@ -59,6 +66,16 @@ async def _close(phase: WindowRun, state: WindowState) -> Summary:
         )
         await end_window(run, window, state)
     return summary
+
+
+def _needs_cluster(window: WindowRecord) -> bool:
+    """A window that has begun does, even if its runs are still to start."""
+    return window.is_live or (window.state == "scheduled" and window.start <= now() < window.end)
+
+
+def _inherit_cluster(window: WindowRecord) -> None:
+    if window.state == "scheduled":
+        window.become("staged")
 
 
 async def _remove_own(phase: WindowRun) -> Summary:

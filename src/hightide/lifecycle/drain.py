@@ -21,19 +21,19 @@ async def drain(phase: WindowRun) -> Summary:
     # A late drain still gives the whole period, as far as the close allows.
     evict_at = min(now() + phase.settings.time_to_checkpoint, close_time).replace(microsecond=0)
     await phase.in_turn("drain", lambda: _give_notice(phase, evict_at), until=close_time, urgent=True)
-    while now() < evict_at and (await _work_on(phase))[1]:
+    while now() < evict_at and (await work_on(phase))[1]:
         await asyncio.sleep(min(5, (evict_at - now()).total_seconds()))
     return await phase.in_turn("drain", lambda: _evict(phase), until=close_time, urgent=True)
 
 
-async def _work_on(phase: WindowRun) -> tuple[list[Json], list[Json]]:
+async def work_on(phase: WindowRun) -> tuple[list[Json], list[Json]]:
     """The window's nodes, and users' pods on them."""
     nodes = [node for node in await in_thread(phase.run.view.nodes) if pool_of(node) in phase.window.slices]
     return nodes, await in_thread(phase.run.view.users_pods, nodes)
 
 
 async def _cordon(phase: WindowRun) -> list[Json]:
-    nodes, _ = await _work_on(phase)
+    nodes, _ = await work_on(phase)
     patch, open_nodes = phase.run.cloud.kubernetes.patch, [node for node in nodes if not at(node, "spec.unschedulable")]
     await asyncio.gather(*(in_thread(patch, node, {"spec": {"unschedulable": True}}) for node in open_nodes))
     return await in_thread(phase.run.view.users_pods, nodes)

@@ -48,7 +48,8 @@ async def stage(phase: WindowRun) -> Summary:
 
 async def open_window(phase: WindowRun) -> Summary:
     await asyncio.sleep((phase.window.start - now()).total_seconds())
-    if phase.window.state != "scheduled":
+    # With no cluster, staging was missed, and there is plenty to do before capacity matters.
+    if await phase.cluster():
         await await_first_capacity(phase)
     return await phase.in_turn("open", lambda: fill(phase), until=phase.drain_time)
 

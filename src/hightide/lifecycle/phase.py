@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -14,7 +15,9 @@ from hightide.lifecycle.run import Run
 from hightide.lifecycle.situation import situation_of
 from hightide.lifecycle.summary import Summary
 from hightide.lifecycle.windows import settings_of
+from hightide.resources.cluster import Cluster
 from hightide.spec.slices import Slice, slices
+from hightide.spec.values import Json
 from hightide.spec.window import Window
 
 log = logging.getLogger("hightide")
@@ -61,6 +64,10 @@ class WindowRun:
         naming = situation_of(self.run.state.record, self.run.config, self.window).naming
         return [one for one in slices(self.run.config, naming) if one.pool.is_paid_capacity]
 
+    async def cluster(self) -> Json | None:
+        config = self.run.config
+        return await in_thread(Cluster(config.cluster_name, location=config.location).observe, self.run.cloud)
+
     async def edit(self, edit: Callable[[WindowRecord], object]) -> None:
         self.run.edit_window(self.window, edit)
         stored = (await self.run.save()).windows.get(self.window.id)
@@ -79,17 +86,16 @@ class WindowRun:
             await self.refresh()
             return await work()
 
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout((until - now()).total_seconds() if until else None):
-                while True:
+                while until is None or now() < until:
                     try:
                         return await self.run.locked(f"{purpose} {self.window.id}", checked, wait=30, urgent=urgent)
                     except (Locked, LockLost, Transient) as obstacle:
                         log.info("%s", obstacle)
                         # Whoever asked for the lock must get it first.
                         await asyncio.sleep(3 if isinstance(obstacle, LockLost) else 1)
-        except TimeoutError:
-            raise NothingToDo(f"The time to {purpose} window {self.window.id} has passed.") from None
+        raise NothingToDo(f"The time to {purpose} window {self.window.id} has passed.")
 
     async def alert(self, topic: str, kind: str, text: str, about: str = "") -> None:
         """Sends it unless the topic's latest alert said the same. One that cannot be sent is tried again next time."""

@@ -22,7 +22,6 @@ from hightide.lifecycle.release import Releases, basis_of
 from hightide.lifecycle.situation import situation_of, spare_sub_blocks, with_sub_blocks
 from hightide.lifecycle.summary import Summary
 from hightide.lifecycle.validation import shortfall
-from hightide.resources.cluster import Cluster
 from hightide.resources.node_pool import NodePool, gke_fault, zone_sizes
 from hightide.spec.slices import Slice, slices
 from hightide.spec.values import Json
@@ -109,13 +108,13 @@ async def _open_in_its_stead(phase: WindowRun) -> None:
             await phase.edit(lambda stored: stored.repairs.update({_OPENING: attempts + 1}))
             await fill(phase)
 
-    if phase.window.state != "staged" or await has_capacity(phase, Capacity(phase.run)):
+    if not await phase.cluster() or await has_capacity(phase, Capacity(phase.run)):
         await _locked(phase, work)
 
 
 async def diagnose(phase: WindowRun) -> list[Health]:
     run = phase.run
-    cluster = await in_thread(Cluster(run.config.cluster_name, location=run.config.location).observe, run.cloud)
+    cluster = await phase.cluster()
     if cluster is None:
         await phase.alert("cluster", "failed", "The cluster is gone. `hightide up` brings it back.", "gone")
         raise HightideError("the cluster is gone")

@@ -77,7 +77,7 @@ def timetable(settings: Window, window: WindowRecord) -> list[Phase]:
     days = range((stage - now()).days, 0, -1)
     return [
         *(Phase(f"preflight-{day}", "preflight", stage - timedelta(days=day)) for day in days),
-        Phase("stage", "stage", stage),
+        Phase("stage", "stage", min(max(stage, now()), window.start)),
         Phase("open", "open", window.start),
         Phase("watch", "watch", window.start),
         Phase("drain", "drain", window.end - settings.drain_before),

@@ -1,0 +1,16 @@
+# The image for workers and for flow runs. From the repository's root:
+#   docker build -f deployments/Dockerfile -t hightide .
+FROM python:3.11-slim
+
+RUN --mount=type=bind,target=/source,rw pip install --no-cache-dir -c /source/constraints.txt /source
+
+RUN useradd --create-home --uid 1000 hightide
+USER 1000
+WORKDIR /home/hightide
+ENV HIGHTIDE_CACHE=/home/hightide/cache DO_NOT_TRACK=1
+
+# Helm is fetched now, so that opening a window never waits on conda-forge.
+RUN python -c "from hightide.sandbox.programs import program; program('helm')"
+
+# No ENTRYPOINT: Cloud Run and Kubernetes work pools give a command of their own.
+CMD ["sh", "-c", "exec prefect worker start --pool \"$HIGHTIDE_WORK_POOL\" --install-policy never"]
