@@ -92,8 +92,8 @@ def _mig(sizes: str) -> dict[str, int]:
     return {f"{size}gb": int(count) for size, count in (entry.split("=") for entry in sizes.split())}
 
 
-_HYPERDISK_ONLY = ("a4", "a4x", "c4", "c4a", "c4d", "ct6e", "g4", "n4", "tpu7x")
-_N1_GPUS = {"nvidia-tesla-t4": (1, 2, 4), "nvidia-tesla-p4": (1, 2, 4), "nvidia-tesla-v100": (1, 2, 4, 8)}
+_HYPERDISK_ONLY = ("a4", "a4x", "c4", "c4a", "c4d", "ct6e", "g4", "h4d", "n4", "tpu7x")
+_N1_GPUS = {f"nvidia-tesla-{model}": (1, 2, 4) for model in ("t4", "p4", "p100")} | {"nvidia-tesla-v100": (1, 2, 4, 8)}
 _H100 = _mig("1g.10=7 1g.20=4 2g.20=3 3g.40=2 7g.80=1")
 
 GPUS = {
@@ -106,10 +106,12 @@ GPUS = {
         Gpu("nvidia-h200-141gb", "NVIDIA H200", _mig("1g.18=7 1g.35=4 2g.35=3 3g.71=2 4g.71=1 7g.141=1")),
         Gpu("nvidia-b200", "NVIDIA B200", _mig("1g.23=7 1g.45=4 2g.45=3 3g.90=2 4g.90=1 7g.180=1")),
         Gpu("nvidia-gb200", "NVIDIA GB200", _mig("1g.23=7 1g.47=4 2g.47=3 3g.93=2 4g.93=1 7g.186=1")),
+        Gpu("nvidia-gb300", "NVIDIA GB300"),
         Gpu("nvidia-rtx-pro-6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", _mig("1g.24=4 2g.48=2 4g.96=1")),
         Gpu("nvidia-l4", "NVIDIA L4"),
         Gpu("nvidia-tesla-t4", "Tesla T4"),
         Gpu("nvidia-tesla-p4", "Tesla P4"),
+        Gpu("nvidia-tesla-p100", "Tesla P100-PCIE-16GB"),
         Gpu("nvidia-tesla-v100", "Tesla V100-SXM2-16GB"),
     )
 }
@@ -147,7 +149,8 @@ def _gpu_machines() -> Iterator[Machine]:
     yield shape("a3-megagpu-8g", 208, 1872, "h100-mega-80gb", 8, ssds=16, nics=8)
     yield shape("a3-ultragpu-8g", 224, 2952, "h200-141gb", 8, ssds=32, nics=9, rdma=8)
     yield shape("a4-highgpu-8g", 224, 3968, "b200", 8, ssds=32, nics=9, rdma=8)
-    yield shape("a4x-highgpu-4g", 140, 884, "gb200", 4, nics=5, rdma=4)
+    yield shape("a4x-highgpu-4g", 140, 884, "gb200", 4, ssds=4, nics=5, rdma=4)
+    yield shape("a4x-maxgpu-4g-metal", 144, 960, "gb300", 4, ssds=4, nics=9, rdma=8)
 
 
 # Family → its vCPU counts, and GB per vCPU for standard, highmem and highcpu (0: no such shape).
@@ -172,6 +175,8 @@ _CPU_FAMILIES = {
 def _cpu_machines() -> Iterator[Machine]:
     for size, memory in (("micro", 1), ("small", 2), ("medium", 4)):
         yield Machine(f"e2-{size}", 2, memory)
+    for kind, memory in (("standard", 720), ("highmem", 1488)):
+        yield Machine(f"h4d-{kind}-192", 192, memory, extra_nics=1, rdma_nics=1)
     for family, (counts, ratios) in _CPU_FAMILIES.items():
         for kind, ratio in zip(("standard", "highmem", "highcpu"), ratios, strict=True):
             if ratio:

@@ -45,11 +45,13 @@ class Supply(BaseModel):
 def provide(cloud: Cloud, supply: Supply) -> None:
     if not cloud.scenario.supply:
         return
-    cloud.project(supply.project)
+    project = cloud.project(supply.project)
     for reservation in supply.reservations:
         if not reservation.is_whole:
             raise SandboxError(f"The reservation {reservation.name} needs a zone, a machine_type and hosts.")
-        capacity.supply(cloud, cloud.project(reservation.project or supply.project), reservation)
+        owner = cloud.project(reservation.project or project)
+        capacity.supply(cloud, owner, reservation)
+        capacity.share(cloud, owner, reservation.name, project)
     for thing in sorted(supply.existing, key=lambda thing: thing.kind != "network"):
         if resource := _create(cloud, cloud.project(thing.project or supply.project), thing):
             resource.listed = False

@@ -190,6 +190,9 @@ class Config(Model):
             yield ("cluster", "zonal"), f"{self.zone} is an AI zone, which cannot host a control plane"
         if self.extra_networks and not self.cluster.dataplane_v2:
             yield "extra_networks", "need `cluster.dataplane_v2`"
+        for index, extra in enumerate(self.extra_networks):
+            if extra.project not in (None, self.network.project):
+                yield ("extra_networks", index, "project"), "must be `network.project`, as GKE takes bare names here"
         if self.network.project and self.service_access and not self.service_access.existing:
             yield (
                 ("network", "service_access"),

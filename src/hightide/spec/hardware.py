@@ -84,7 +84,8 @@ ACCELERATED = {
         Machine("a3-megagpu-8g", 208, 1872, gpu="nvidia-h100-mega-80gb", gpus=8, local_ssds=16),
         Machine("a3-ultragpu-8g", 224, 2952, gpu="nvidia-h200-141gb", gpus=8, local_ssds=32),
         Machine("a4-highgpu-8g", 224, 3968, gpu="nvidia-b200", gpus=8, local_ssds=32),
-        Machine("a4x-highgpu-4g", 140, 884, gpu="nvidia-gb200", gpus=4),
+        Machine("a4x-highgpu-4g", 140, 884, gpu="nvidia-gb200", gpus=4, local_ssds=4),
+        Machine("a4x-maxgpu-4g-metal", 144, 960, gpu="nvidia-gb300", gpus=4, local_ssds=4),
         *(
             Machine(f"g2-standard-{cpus}", cpus, 4 * cpus, gpu="nvidia-l4", gpus={24: 2, 48: 4, 96: 8}.get(cpus, 1))
             for cpus in (4, 8, 12, 16, 24, 32, 48, 96)

@@ -287,6 +287,10 @@ class Pool(NodeSettings):
             yield ("autoscale", "max"), "is required unless the pool is a multi-host slice"
         if self.autoscale and not self.autoscale.min <= self.initial_nodes <= self.max_nodes:
             yield "autoscale", f"the pool starts with {self.initial_nodes} nodes, which is outside `min` to `max`"
+        if self.placement and machine.family in ("e2", "n1", "t2a", "t2d"):
+            yield "placement", f"{machine.name} has no compact placement; remove it"
+        if not machine.tpu and (self.placement or self.policy or self.shape) and len(self.zones) > 1:
+            yield "zones", "nodes that are placed together lie in one zone"
         if machine.tpu and self.placement:
             yield "placement", "a TPU slice is placed by its `topology`; remove `placement`"
         if machine.tpu and self.policy and not self.is_multi_host:
@@ -323,9 +327,9 @@ class Pool(NodeSettings):
             yield "capacity", "queued provisioning is for GPUs and multi-host TPU slices; use `flex-start`"
         if self.max_run and not (self.waits_for_pods and self.max_run <= timedelta(days=7)):
             yield "max_run", "is for `flex-start` and `queued` pools, and at most 7d"
-        compact_flex = self.capacity == "flex-start" and self.machine_type.startswith(("a3-ultragpu", "a4-"))
+        compact_flex = self.capacity == "flex-start" and self.machine_type.startswith(("a3-ultragpu", "a4-", "h4d-"))
         if self.placement and self.waits_for_pods and not compact_flex:
-            yield "placement", "only A3 Ultra and A4 can be compact with flex-start, and nothing when queued"
+            yield "placement", "only A3 Ultra, A4 and H4D can be compact with flex-start, and nothing when queued"
         if re.fullmatch("a3-highgpu-[124]g", self.machine_type) and not (
             self.capacity == "spot" or self.waits_for_pods
         ):
@@ -351,10 +355,13 @@ class Pool(NodeSettings):
         machine, ssd = self.machine, self.local_ssd
         if ssd and machine.local_ssds and ssd.count not in (None, machine.local_ssds):
             yield ("local_ssd", "count"), f"{machine.name} always has {machine.local_ssds}; remove `count`"
-        comes_with_ssds = machine.local_ssds or machine.family == "a4x" or machine.name.endswith("lssd")
-        if ssd and ssd.count is None and not comes_with_ssds:
+        comes_with_ssds = machine.local_ssds or machine.name.endswith("lssd")
+        if ssd and (machine.tpu or machine.family in ("e2", "n4", "t2a", "t2d")):
+            yield "local_ssd", f"{machine.name} takes no local SSDs"
+        elif ssd and ssd.count is None and not comes_with_ssds:
             yield ("local_ssd", "count"), f"is required, as {machine.name} has no fixed number"
         if machine.hyperdisk_only and self.disk and self.disk.type not in (None, "hyperdisk-balanced"):
             yield ("disk", "type"), f"{machine.name} boots from hyperdisk-balanced only"
-        if self.networks == "auto" and (len(self.zones) > 1 or self.resource is None):
-            yield "networks", "`auto` is for TPU and GPU pools in one zone"
+        has_profile = machine.family in ("ct6e", "tpu7x", "a3", "a4", "a4x")
+        if self.networks == "auto" and (len(self.zones) > 1 or not has_profile):
+            yield "networks", "`auto` is for TPU v6e, TPU7x, A3, A4 and A4X pools in one zone"

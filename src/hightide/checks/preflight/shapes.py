@@ -25,7 +25,7 @@ def compare(target: str, seen: Json, pool: Pool) -> Iterator[Check]:
         # What always comes with a machine type need not be listed.
         if not pool.machine.tpu and (machine.get("guestAccelerators") or not pool.machine.gpu):
             yield same("accelerators", _gpus_of(pool), _gpus_in(machine))
-        is_bundled = pool.machine.family == "a4x" or pool.machine_type.endswith("lssd") or pool.machine.local_ssds
+        is_bundled = pool.machine_type.endswith("lssd") or pool.machine.local_ssds
         if not is_bundled or (pool.local_ssd_count and machine.get("localSsds")):
             yield same("local SSDs", pool.local_ssd_count, len(machine.get("localSsds", [])))
     elif (family := _tpu_family(seen)) in _TPU_FAMILIES:

@@ -15,6 +15,10 @@ class _Supplied(dict[tuple[str, str, str], Reservation]):
     """By project, zone and name."""
 
 
+class _Shares(set[tuple[str, str, str]]):
+    """The owner, the reservation's name, and a project that it is shared with."""
+
+
 @dataclass(frozen=True)
 class Capacity:
     """A reservation as it stands, after the scenario has had its say."""
@@ -26,6 +30,11 @@ class Capacity:
     @property
     def path(self) -> str:
         return f"projects/{self.project}/zones/{self.spec.zone}/reservations/{self.spec.name}"
+
+    @property
+    def shared_with(self) -> list[str]:
+        shares = self.cloud.state(_Shares)
+        return sorted(user for owner, name, user in shares if (owner, name) == (self.project, self.spec.name))
 
     @property
     def machine(self) -> hardware.Machine:
@@ -105,6 +114,11 @@ def supply(cloud: Cloud, project: str, given: Reservation) -> None:
         "end": given.end or before.end or (start + timedelta(days=1) if future and start else None),
     }
     supplied[key] = given.model_copy(update=grown)
+
+
+def share(cloud: Cloud, owner: str, name: str, user: str) -> None:
+    if user != owner:
+        cloud.state(_Shares).add((owner, name, user))
 
 
 def in_project(cloud: Cloud, project: str) -> list[Capacity]:

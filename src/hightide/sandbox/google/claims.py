@@ -29,6 +29,8 @@ def of(cloud: Cloud, pool: Pool) -> Claim | None:
         reservation = capacity.find(cloud, path)
         if reservation is None or (block and not reservation.sub_blocks(block, sub_block)):
             raise ApiError(404, f'Reservation "{values[0]}" was not found in zone {zone}.')
+        may_use = pool.project in (reservation.project, *reservation.shared_with)
+        require(may_use, f'Reservation "{values[0]}" is not shared with project {pool.project}.')
         require(reservation.spec.specific, f'Reservation "{name}" cannot be consumed by name.')
         require(not (problem := mismatch(pool, reservation)), f'Reservation "{name}" does not match: {problem}.')
     return Claim(path, block, sub_block)
@@ -55,6 +57,5 @@ def mismatch(pool: Pool, reservation: Capacity) -> str:
     if not pool.machine.tpu:
         pairs["machine type"] = reservation.machine.name, pool.machine.name
         pairs["accelerators"] = reservation.gpus, gpu and (gpu["acceleratorType"], int(gpu["acceleratorCount"]))
-    if not pool.machine.tpu and pool.machine.family != "a4x":
         pairs["local SSD count"] = reservation.local_ssds, pool.local_ssds
     return "; ".join(f"its {what} is {theirs}, not {ours}" for what, (theirs, ours) in pairs.items() if theirs != ours)

@@ -218,7 +218,7 @@ def _provisioning(cloud: Cloud, pool: Pool) -> None:
         require(not body["management"].get("autoRepair"), f"{what} requires auto repair to be off.")
         require(not (machine.tpu and machine.tpu.generation == "v4"), f"{what} does not support TPU v4.")
         if not machine.tpu and dig(body, "placementPolicy.type") == "COMPACT":
-            supported = not queued and machine.name in ("a3-ultragpu-8g", "a4-highgpu-8g")
+            supported = not queued and machine.name.startswith(("a3-ultragpu-", "a4-", "h4d-"))
             require(supported, f"{what} does not support compact placement for {machine.name}.")
     if queued:
         require(not (scaling.get("minNodeCount") or scaling.get("totalMinNodeCount")), "Queued pools have no minimum.")

@@ -151,6 +151,12 @@ def grow(cloud: Cloud, pool: Pool, count: int) -> None:
             _settle_quietly(cloud, pool, cloud.scenario.duration("node_pool", "create"))
 
 
+def shrink(cloud: Cloud, pool: Pool, count: int) -> None:
+    if _ceiling(pool) and count < pool.target and _is_idle(pool):
+        nodes.ask(cloud, pool, count)
+        _settle_quietly(cloud, pool)
+
+
 def tick(cloud: Cloud) -> None:
     for pool in nodes.stranded(cloud) + [pool for pool in pools_of(cloud) if nodes.is_due(cloud, pool)]:
         if _is_idle(pool):

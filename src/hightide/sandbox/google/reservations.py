@@ -92,7 +92,7 @@ def _reservation(each: Capacity) -> Json:
     body = _head(each, "reservation", each.path) | {
         "status": "READY",
         "specificReservationRequired": each.spec.specific,
-        "shareSettings": {"shareType": "LOCAL"},
+        "shareSettings": _sharing(each),
     }
     if each.spec.end:
         body["deleteAtTime"] = timestamp(each.spec.end.timestamp())
@@ -111,6 +111,11 @@ def _reservation(each: Capacity) -> Json:
     return body | {"specificReservation": specific | {"instanceProperties": _properties(each)}}
 
 
+def _sharing(each: Capacity) -> Json:
+    users = {number: {"projectId": number} for number in map(number_of, each.shared_with)}
+    return {"shareType": "SPECIFIC_PROJECTS", "projectMap": users} if users else {"shareType": "LOCAL"}
+
+
 def _future(each: Capacity) -> Json:
     spec, hosts = each.spec, each.spec.hosts or 0
     path = f"projects/{each.project}/zones/{spec.zone}/futureReservations/{spec.future_name or spec.name}"
@@ -124,6 +129,7 @@ def _future(each: Capacity) -> Json:
         "reservationMode": "CALENDAR",
         "reservationName": spec.name,
         "planningStatus": "SUBMITTED",
+        "shareSettings": _sharing(each),
         "specificReservationRequired": spec.specific,
         "autoDeleteAutoCreatedReservations": True,
         "timeWindow": {key: timestamp(moment.timestamp()) for key, moment in times.items() if moment},

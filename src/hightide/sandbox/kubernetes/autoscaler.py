@@ -1,7 +1,8 @@
-"""Grows autoscaled and flex-start pools for pods that have nowhere to run. It never shrinks them."""
+"""Grows autoscaled and flex-start pools for pods that have nowhere to run, and takes idle nodes away."""
 
 import asyncio
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -16,11 +17,17 @@ logger = logging.getLogger(__name__)
 
 
 async def autoscale(fleet: Fleet, pods: Mirror, cloud: Cloud) -> None:
+    last_used: dict[str, float] = {}
     while True:
         await asyncio.sleep(1)
         try:
             for pool, count in wanted_sizes(fleet, pods.items.values()).items():
                 cloud.grow(pool, count)
+            now, used = time.monotonic(), _nodes_in_use(pods.items.values())
+            last_used = {name: now if name in used else last_used.get(name, now) for name in fleet.nodes}
+            idle = {name for name, moment in last_used.items() if now - moment > fleet.faults.idle_seconds}
+            for pool, count in _sizes_without(fleet, idle).items():
+                cloud.shrink(pool, count)
         except Exception:
             logger.exception("Autoscaling failed")
 
@@ -54,6 +61,26 @@ def wanted_sizes(fleet: Fleet, pods: Collection[Json]) -> dict[str, int]:
                 wanted[pool.name] = target
                 break
     return wanted
+
+
+def _nodes_in_use(pods: Iterable[Json]) -> set[str | None]:
+    return {
+        pod["spec"].get("nodeName")
+        for pod in pods
+        if pod["status"]["phase"] in ("Pending", "Running")
+        and all(owner["kind"] != "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+    }
+
+
+def _sizes_without(fleet: Fleet, idle: set[str]) -> dict[str, int]:
+    """The pools that should shrink. Only a pool's newest nodes go, no pod is moved, and a slice goes whole."""
+    sizes = {}
+    for pool in fleet.pools.values() if idle else ():
+        members, least = fleet.members.get(pool.name, []), pool.shrinks_to
+        needed = max((node.host + 1 for node in members if node.name not in idle), default=0)
+        if least is not None and (size := max(needed, least)) < len(members) and size % pool.slice_hosts == 0:
+            sizes[pool.name] = size
+    return sizes
 
 
 def _unschedulable(pod: Json) -> bool:

@@ -52,4 +52,5 @@ class Faults(BaseModel):
     api_unreachable: bool = False
     real_pods: int = Field(default=8, ge=0, description="How many pods of a cluster may run JAX at once.")
     check_seconds: float = Field(default=0, ge=0, description="How long a simulated device count takes.")
+    idle_seconds: float = Field(default=600, ge=0, description="How long an autoscaled node stays without pods.")
     crds: DirectoryPath | None = Field(default=None, description="Real CRDs, loaded when a cluster starts.")

@@ -58,6 +58,13 @@ class Pool:
         limit = int(scaling.get("totalMaxNodeCount", 0)) or int(scaling.get("maxNodeCount", 0)) * len(self.zones)
         return limit or self.slice_hosts
 
+    @property
+    def shrinks_to(self) -> int | None:
+        """The fewest nodes that the autoscaler leaves; None without one."""
+        scaling = self._body.get("autoscaling", {})
+        least = int(scaling.get("totalMinNodeCount", 0)) or int(scaling.get("minNodeCount", 0)) * len(self.zones)
+        return least if scaling.get("enabled") else None
+
     def labels(self, zone: str) -> dict[str, str]:
         spot, flex = self.config.get("spot"), self.config.get("flexStart")
         affinity = self.config.get("reservationAffinity", {})
