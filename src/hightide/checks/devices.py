@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import resources
 
 from hightide.checks.runner import Ending, Failure, Host, Runner
 from hightide.checks.view import name_of
+from hightide.cloud.cloud import in_thread
 from hightide.cloud.record import Check
 from hightide.resources.fields import at, merged
 from hightide.resources.mirror import image_of
@@ -15,6 +17,8 @@ from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 
 KIND = "device-count"
+_HOSTNAME = "kubernetes.io/hostname"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _NVIDIA_PATHS = {
     "PATH": "/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64",
@@ -27,25 +31,57 @@ def expected_devices(pool: Pool, nodes: int) -> int:
 
 async def count_devices(runner: Runner, one: Slice, nodes: list[Json]) -> Check:
     """With no nodes, the Job wakes one host, or one slice."""
-    pool, config, pods = one.pool, runner.config, len(nodes) or one.pool.hosts
-    container = _jax(runner, pool) if pool.machine.tpu else _nvidia_smi(runner)
-    template = pod_template(config, container | {"resources": accelerators(pool)}, pool, one.name)
-    if pool.divides_gpus:
-        apart = {"labelSelector": {"matchLabels": {NODE_POOL_LABEL: one.name}}, "topologyKey": "kubernetes.io/hostname"}
-        affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
-        template = merged(
-            template, {"metadata": {"labels": {NODE_POOL_LABEL: one.name}}, "spec": {"affinity": affinity}}
-        )
+    pool, pods = one.pool, len(nodes) or one.pool.hosts
+    if short := list(_short_nodes(pool, nodes)):
+        offered = sum(allocatable(node, pool) for node in nodes)
+        found = expected_devices(pool, offered) // pool.allocatable_per_node
+        return Ending(KIND, one.name).as_check(*short, expected=expected_devices(pool, pods), found=found)
+    template = _template(runner, one)
     ending = await runner.run(KIND, one.name, template, pods, wakes_nodes=not nodes)
+    if not (pool.is_multi_host or ending.failure):
+        ending, pods = await _on_every_node(runner, one, template, nodes, ending)
     if pool.machine.tpu:
         found, failures = judge_tpus(ending, pool, pods, runner.cloud.connection.jax_platform)
     else:
-        found, failures = judge_gpus(ending, pool, nodes)
-    if ending.failure and ending.failure.cause == "unschedulable" and (short := list(_short_nodes(pool, nodes))):
-        ending = Ending(
-            KIND, one.name, ending.hosts, Failure("devices", f"{short[0].message}; {ending.failure.message}")
-        )
+        found, failures = judge_gpus(ending, pool, pods, nodes or await in_thread(runner.view.nodes, one.name))
     return ending.as_check(*failures, expected=expected_devices(pool, pods), found=found)
+
+
+async def _on_every_node(
+    runner: Runner, one: Slice, template: Json, nodes: list[Json], ending: Ending
+) -> tuple[Ending, int]:
+    """A pod that ends early frees its node for the next pod, so the nodes that got none are asked by name.
+
+    Returns one answer from each node, and how many nodes should have answered.
+    """
+    hosts = {host.node: host for host in ending.hosts}
+    left = [node for node in nodes if name_of(node) not in hosts]
+    if left and one.pool.scales:
+        still_there = set(map(name_of, await in_thread(runner.view.nodes, one.name)))
+        left = [node for node in left if name_of(node) in still_there]
+    pods = max(len(hosts) + len(left), 1)
+    while left and ending.hosts and not ending.failure:
+        names = [node["metadata"]["labels"][_HOSTNAME] for node in left]
+        terms = [{"matchExpressions": [{"key": _HOSTNAME, "operator": "In", "values": names}]}]
+        pinned = merged(template, {"spec": {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}}})
+        ending = await runner.run(KIND, one.name, pinned, len(left))
+        hosts |= {host.node: host for host in ending.hosts}
+        if ending.failure:
+            unchecked = f"on {', '.join(map(name_of, left[:8]))}: {ending.failure.message}"
+            ending = replace(ending, failure=replace(ending.failure, message=unchecked))
+        left = [node for node in left if name_of(node) not in hosts]
+    return replace(ending, hosts=list(hosts.values())), pods
+
+
+def _template(runner: Runner, one: Slice) -> Json:
+    pool = one.pool
+    container = _jax(runner, pool) if pool.machine.tpu else _nvidia_smi(runner)
+    template = pod_template(runner.config, container | {"resources": accelerators(pool)}, pool, one.name)
+    if not pool.divides_gpus:
+        return template
+    labels = {NODE_POOL_LABEL: one.name}
+    apart = {"podAntiAffinity": {_REQUIRED: [{"labelSelector": {"matchLabels": labels}, "topologyKey": _HOSTNAME}]}}
+    return dict(merged(template, {"metadata": {"labels": labels}, "spec": {"affinity": apart}}))
 
 
 def _jax(runner: Runner, pool: Pool) -> Json:
@@ -92,7 +128,7 @@ def judge_tpus(ending: Ending, pool: Pool, pods: int, platform: str) -> tuple[in
     return (max(counts, default=0) if pool.is_multi_host else sum(counts)), failures
 
 
-def judge_gpus(ending: Ending, pool: Pool, nodes: list[Json]) -> tuple[int, list[Failure]]:
+def judge_gpus(ending: Ending, pool: Pool, pods: int, nodes: list[Json]) -> tuple[int, list[Failure]]:
     """A pod gets one part of a divided GPU, so there the number of parts is the node's own word."""
 
     def listed(host: Host) -> int:
@@ -100,12 +136,14 @@ def judge_gpus(ending: Ending, pool: Pool, nodes: list[Json]) -> tuple[int, list
 
     def count(host: Host) -> int:
         node = next((node for node in nodes if name_of(node) == host.node), None)
-        parts = allocatable(node, pool) if node else pool.allocatable_per_node
+        parts = allocatable(node, pool) if node else 0
         return listed(host) * parts if pool.divides_gpus else listed(host)
 
     wanted = pool.allocatable_per_node
     short = [host for host in ending.hosts if count(host) != wanted]
     failures = [Failure("devices", f"{host} has {count(host)} of its {wanted} GPUs") for host in short]
+    if len(ending.hosts) != pods:
+        failures.append(Failure("hosts", f"{len(ending.hosts)} of {pods} hosts ran"))
     return sum(map(count, ending.hosts)), failures
 
 
