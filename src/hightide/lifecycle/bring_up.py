@@ -11,7 +11,7 @@ from hightide.cloud import reservations
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Broken, CloudError, HightideError, LockLost, NoCapacity
 from hightide.cloud.record import Check, Record, WindowRecord, WindowState, now
-from hightide.lifecycle.plan import departed, to_replace, without_kubernetes
+from hightide.lifecycle.plan import NO_SUB_BLOCK, departed, obstacles, to_replace, without_kubernetes
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.situation import current_window, situation_of, with_sub_blocks
 from hightide.lifecycle.steps import Result, Step
@@ -65,6 +65,9 @@ async def up(
     await run.ensure_state_bucket()
 
     async def work() -> Summary:
+        if refused := await obstacles(run, replacing, run.reconciler(evict).permit):
+            failed = [Line.of(key, "failed", reason) for key, reason in refused.items()]
+            return Summary(status="failed", resources=failed, notes=["Nothing was changed."])
         window = current_window(run.state.record, run.config)
         await _tell_windows(run, window)
         return await converge(run, Intent(window, replacing, evict, cloud_only))
@@ -124,6 +127,12 @@ class _BringUp:
         naming = await in_thread(with_sub_blocks, run.cloud, config, situation.naming, not intent.unattended)
         graph = build_graph(config, replace(situation, naming=naming))
         everything = slices(config, naming)
+        if not intent.unattended and (homeless := [one for one in everything if not one.is_placed]):
+            pool = homeless[0].pool
+            raise NoCapacity(
+                f"{pool.name} needs {pool.node_pools} sub-blocks with {pool.max_nodes} healthy, free hosts each, "
+                f"and {pool.reservation} is {sum(one.pool == pool for one in homeless)} short."
+            )
         parts = [one for one in everything if one.is_placed and intent.covers(one)]
         gone = [] if intent.unattended else await in_thread(departed, run, record, graph, intent.window)
         gone = [one for one in gone if not (intent.cloud_only and one.in_cluster)]
@@ -146,7 +155,7 @@ class _BringUp:
             else [one.name for one in everything if not one.is_placed]
         )
         for name in unplaced:
-            results[f"node_pool/{name}"] = Result(Outcome("failed", "no sub-block has enough healthy, free hosts"))
+            results[f"node_pool/{name}"] = Result(Outcome("failed", NO_SUB_BLOCK))
         kept = [
             Line.of(one.key, "kept", "no longer configured; it holds data and goes on billing")
             for one in gone

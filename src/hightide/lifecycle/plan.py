@@ -1,14 +1,14 @@
 """What `up` would do, found without writing anything."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import CloudError
+from hightide.cloud.errors import CloudError, Refused
 from hightide.cloud.record import Record, WindowRecord
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.situation import current_window, situation_of, with_sub_blocks
@@ -18,10 +18,13 @@ from hightide.resources.fields import at
 from hightide.resources.graph import Graph, build_graph, dependants
 from hightide.resources.inventory import from_created
 from hightide.resources.kubernetes_object import SCRATCH_KEY
-from hightide.resources.loop import Assessment, assess
+from hightide.resources.loop import Assessment, assess, describe
+from hightide.spec.loading import as_data
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError
+from hightide.spec.slices import slices
 
+NO_SUB_BLOCK = "no sub-block has enough healthy, free hosts"
 _ACTIONS = {"absent": "create", "busy": "wait", "drifted": "update", "ready": "none"}
 
 
@@ -52,8 +55,7 @@ class Plan(BaseModel):
 def departed(run: Run, record: Record, graph: Graph, window: WindowRecord | None) -> list[Resource]:
     """What an earlier run created and this configuration no longer has."""
     gone = [from_created(created) for key, created in record.created.items() if key not in graph]
-    if record.config is None or not record.created:
-        gone += _unrecorded_pools(run, graph)
+    gone += [one for one in _unrecorded_pools(run, graph) if one.key not in record.created]
     others = [one for one in record.windows.values() if one.is_live and one.id != (window and window.id)]
     if others:
         # The rest may be the other windows'.
@@ -82,12 +84,56 @@ def to_replace(graph: Graph, names: Sequence[str]) -> list[Resource]:
         matches = {key for key, one in graph.items() if name in (key, one.name)}
         if not matches:
             raise InputError(f"--replace: {unknown('resource', name, (one.name for one in graph.values()))}")
+        if len(matches) > 1:
+            raise InputError(f"--replace: `{name}` could be {' or '.join(sorted(matches))}; give one of these")
+        if any(graph[key].attached for key in matches):
+            raise InputError(f"--replace: {name} is marked `existing`, so it is never deleted")
         keys |= matches
     doomed = dependants(graph, keys)
     found = [one for key, one in graph.items() if key in doomed]
     if data := [one.key for one in found if one.holds_data]:
         raise InputError(f"--replace would delete the data in {', '.join(data)}. Only `down --delete-data` does that.")
     return found
+
+
+def moved_cluster(run: Run, record: Record) -> str | None:
+    """Under another name or in another place, `up` would build a second cluster beside the first."""
+    here = run.config.cluster_name, run.config.location
+    for one in (from_created(created) for created in record.created.values() if created.kind == "cluster"):
+        if (one.name, one.location) != here and one.observe(run.cloud):
+            return (
+                f"it runs as {one.name} in {one.location}, and a cluster can be neither renamed nor moved; "
+                "run `hightide down` with the earlier configuration first, which keeps the data"
+            )
+    return None
+
+
+async def obstacles(run: Run, replacing: Sequence[str], permit: Callable[[Sequence[str]], None]) -> dict[str, str]:
+    """By resource, why an edited configuration cannot be applied. `up` asks first, so as not to apply half of it."""
+    config, record = run.config, run.state.record
+    if not record.created or record.config == as_data(config):
+        return {}
+    if reason := await in_thread(moved_cluster, run, record):
+        return {f"cluster/{config.cluster_name}": reason}
+    graph = build_graph(config, situation_of(record, config, current_window(record, config)))
+    replaced = {one.key for one in to_replace(graph, replacing)}
+    found = {}
+    for key, one in (await assess_all(run, without_kubernetes(graph))).items():
+        changes = one.changes if isinstance(one, Assessment) and key not in replaced else []
+        if fixed := [change for change in changes if change.apply is None]:
+            found[key] = f"{describe(fixed[0])}, which cannot be changed in place; {_remedy(graph[key])}"
+        elif pools := [pool for change in changes for pool in change.restarts]:
+            try:
+                await in_thread(permit, pools)
+            except Refused as refusal:
+                found[key] = str(refusal)
+    return found
+
+
+def _remedy(resource: Resource) -> str:
+    if resource.holds_data:
+        return "it holds data, so undo the change or use another name"
+    return f"give `--replace {resource.name}` to re-create it"
 
 
 async def assess_all(run: Run, graph: Graph) -> dict[str, Assessment | CloudError]:
@@ -126,14 +172,20 @@ async def plan(run: Run, replacing: Sequence[str] = (), cloud_only: bool = False
     config, record = run.config, await run.read()
     window = current_window(record, config)
     situation = situation_of(record, config, window)
-    naming = await in_thread(with_sub_blocks, run.cloud, config, situation.naming, False)
+    naming = await in_thread(with_sub_blocks, run.cloud, config, situation.naming, True)
     graph = build_graph(config, replace(situation, naming=naming))
     gone = await in_thread(departed, run, record, graph, window)
     replaced = {one.key for one in to_replace(graph, replacing)}
     assessed = await assess_all(run, without_kubernetes(graph) if cloud_only else graph)
     entries = [_planned(graph[key], found, key in replaced) for key, found in assessed.items()]
+    refusals = {f"node_pool/{one.name}": NO_SUB_BLOCK for one in slices(config, naming) if not one.is_placed}
+    if reason := await in_thread(moved_cluster, run, record):
+        refusals[f"cluster/{config.cluster_name}"] = reason
+    for entry in entries:
+        if reason := refusals.get(f"{entry.kind}/{entry.name}"):
+            entry.action, entry.detail = "refuse", reason
     for one in (one for one in gone if not (cloud_only and one.in_cluster)):
-        action, detail = ("keep", "it holds data, and goes on billing") if one.holds_data else ("delete", "")
+        action, detail = ("keep", "it holds data, and goes on billing") if one.holds_data else ("delete", _cost(one))
         entries.append(Planned(kind=one.kind, name=one.name, action=action, detail=detail))
     changes = [entry for entry in entries if entry.action not in ("none", "keep")]
     blocked = any(entry.action in ("refuse", "unknown") for entry in changes)
@@ -141,6 +193,10 @@ async def plan(run: Run, replacing: Sequence[str] = (), cloud_only: bool = False
     return Plan(
         status=status, changes=changes, unchanged=[entry for entry in entries if entry.action in ("none", "keep")]
     )
+
+
+def _cost(removed: Resource) -> str:
+    return "stops what runs on it" if removed.stops_pods_on else ""
 
 
 def _planned(resource: Resource, found: Assessment | CloudError, replaced: bool) -> Planned:
@@ -160,10 +216,9 @@ def _planned(resource: Resource, found: Assessment | CloudError, replaced: bool)
         for one in change.differences
     ]
     if replaced and found.state not in ("absent", "foreign") and not resource.attached:
-        entry.action, entry.detail = "replace", "stops what runs on it" if resource.stops_pods_on else ""
+        entry.action, entry.detail = "replace", _cost(resource)
     elif not all(one.in_place for one in entry.fields):
-        remedy = "it holds data, so undo the change" if resource.holds_data else f"give --replace {resource.name}"
-        entry.action, entry.detail = "refuse", f"needs re-creation; {remedy}"
+        entry.action, entry.detail = "refuse", f"cannot be changed in place; {_remedy(resource)}"
     elif found.state == "missing":
         entry.detail = "it is marked `existing`, but does not exist"
     elif SCRATCH_KEY in at(resource.body, "metadata.annotations", {}):

@@ -1,20 +1,27 @@
 """What the record adds to a configuration: its window, its pools' names and their sub-blocks."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import timedelta
 
 from hightide.cloud import reservations
 from hightide.cloud.cloud import Cloud
-from hightide.cloud.errors import NoCapacity
 from hightide.cloud.google import or_none
 from hightide.cloud.record import Record, WindowRecord, now
-from hightide.resources.cluster import WINDOW_EXCLUSION
+from hightide.cloud.reservations import SubBlock
+from hightide.resources.cluster import WINDOW_EXCLUSION, Cluster
+from hightide.resources.fields import at
 from hightide.resources.graph import Situation
+from hightide.resources.node_pool import zone_sizes
+from hightide.resources.node_request import POOL_LABEL
 from hightide.spec.cluster import MaintenanceExclusion
 from hightide.spec.config import Config
 from hightide.spec.pool import Pool
-from hightide.spec.slices import Naming, SubBlocks, slices
+from hightide.spec.reservations import ReservationPath
+from hightide.spec.slices import Naming, SubBlocks, node_pool_name, slices
+from hightide.spec.values import Json
 
 log = logging.getLogger("hightide")
 
@@ -34,7 +41,8 @@ def current_window(record: Record, config: Config) -> WindowRecord | None:
 def situation_of(record: Record, config: Config, window: WindowRecord | None) -> Situation:
     live = [one for one in record.windows.values() if one.is_live]
     hold = any(one.state == "draining" for one in live) and not any(one.state == "open" for one in live)
-    naming = Naming(window.suffix if window else "", record.sub_blocks)
+    suffix = window.suffix if window else ""
+    naming = Naming(suffix, _choices(record, config, suffix))
     return Situation(naming, [_exclusion(config, window)] if window else [], record.released, hold)
 
 
@@ -49,38 +57,83 @@ def _exclusion(config: Config, window: WindowRecord) -> MaintenanceExclusion:
     )
 
 
-def with_sub_blocks(cloud: Cloud, config: Config, naming: Naming, must: bool) -> Naming:
-    """Keeps earlier choices, so that changing `count` touches only the pools at the end."""
+def _choices(record: Record, config: Config, suffix: str) -> dict[str, SubBlocks]:
+    """Without the choices for pools that have left the configuration, whose sub-blocks are to be had again."""
+    suffixes = {"", suffix, *(one.suffix for one in record.windows.values())}
+    in_use = {Naming(suffix).choice_key(pool) for pool in config.pools if pool.sub_blocks == "auto"}
+    return {
+        key: chosen
+        for key, chosen in record.sub_blocks.items()
+        if key in in_use or max(filter(key.endswith, suffixes), key=len) != suffix
+    }
+
+
+def with_sub_blocks(cloud: Cloud, config: Config, naming: Naming, removes: bool) -> Naming:
+    """Keeps earlier choices, so that changing `count` touches only the pools at the end.
+
+    A run that `removes` the pools that have left the configuration can count on their hosts.
+    """
     choices = dict(naming.sub_blocks)
     for pool in (pool for pool in config.pools if pool.sub_blocks == "auto"):
-        key, reservation = naming.choice_key(pool), pool.reservation or ""
-        earlier = choices.pop(key, {})
-        kept = [(name, path) for name, path in earlier.items() if path.split("/")[0] == reservation.rsplit("/", 1)[-1]]
+        key, reservation = naming.choice_key(pool), ReservationPath.parse(pool.reservation or "").name
+        kept = [(name, path) for name, path in choices.pop(key, {}).items() if path.split("/")[0] == reservation]
         chosen = dict(kept[: pool.node_pools])
-        if len(chosen) < pool.node_pools:
+        if missing := pool.node_pools - len(chosen):
             taken = {path for others in [*choices.values(), chosen] for path in others.values()}
-            chosen |= spare_sub_blocks(cloud, config, pool, taken, pool.node_pools - len(chosen))
-        if len(chosen) < pool.node_pools and must:
-            raise NoCapacity(
-                f"{pool.name} needs {pool.node_pools} sub-blocks with {pool.max_nodes} healthy, free hosts each, "
-                f"and {reservation} has {len(chosen)}."
-            )
+            chosen |= _choose(cloud, config, pool, naming.suffix, taken, missing, removes)
         choices |= {key: chosen} if chosen else {}
     return Naming(naming.suffix, choices)
+
+
+def _choose(
+    cloud: Cloud, config: Config, pool: Pool, suffix: str, taken: Collection[str], count: int, removes: bool
+) -> SubBlocks:
+    """A node pool that exists under the right name stays where it is, whether or not the record knows of it."""
+    live, blocks = _pinned_pools(cloud, config), _unclaimed(cloud, config, pool, taken)
+    configured = {one.name for one in config.pools} - {pool.name}
+
+    def is_settled(block: SubBlock) -> bool:
+        return node_pool_name(pool, f"-{block.key}", suffix) in {one["name"] for one in live[block.path]}
+
+    def free_hosts(block: SubBlock) -> int:
+        leaving = [one for one in live[block.path] if at(one, "config.labels", {}).get(POOL_LABEL) not in configured]
+        return block.free_hosts + sum(sum(zone_sizes(cloud, one)) for one in leaving if removes)
+
+    settled = list(filter(is_settled, blocks))
+    best = [*settled, *(one for one in blocks if one not in settled and free_hosts(one) >= pool.max_nodes)][:count]
+    for block in (block for block in best if not block.healthy and block not in settled):
+        log.warning("%s takes the degraded sub-block %s, as too few healthy ones are free.", pool.name, block.path)
+    return {block.key: block.path for block in best}
 
 
 def spare_sub_blocks(
     cloud: Cloud, config: Config, pool: Pool, taken: Collection[str], count: int, healthy_only: bool = False
 ) -> SubBlocks:
-    one = next(one for one in slices(config, Naming()) if one.pool == pool)
+    fit = [block for block in _unclaimed(cloud, config, pool, taken) if block.free_hosts >= pool.max_nodes]
+    return dict([(block.key, block.path) for block in fit if block.healthy or not healthy_only][:count])
+
+
+def _unclaimed(cloud: Cloud, config: Config, pool: Pool, taken: Collection[str]) -> list[SubBlock]:
+    """The healthy ones come first."""
+    parts = slices(config, Naming())
+    one = next(one for one in parts if one.pool == pool)
     path = one.reservation
     assert path is not None
+    claimed = {*taken, *(_within_owner(other.reservation) for other in parts if other.reservation)}
     listed = or_none(lambda: reservations.sub_blocks(cloud.google, path, one.zones[0])) or []
-    fit = [block for block in listed if block.path not in taken and block.free_hosts >= pool.max_nodes]
-    best = sorted(
-        (block for block in fit if block.healthy or not healthy_only), key=lambda block: (not block.healthy, block.key)
-    )
-    for block in best[:count]:
-        if not block.healthy:
-            log.warning("%s takes the degraded sub-block %s, as too few healthy ones are free.", pool.name, block.path)
-    return {block.key: block.path for block in best[:count]}
+    unclaimed = [block for block in listed if block.path not in claimed]
+    return sorted(unclaimed, key=lambda block: (not block.healthy, block.key))
+
+
+def _pinned_pools(cloud: Cloud, config: Config) -> defaultdict[str, list[Json]]:
+    """Our node pools as they are now, by the part of a reservation that they name."""
+    cluster = Cluster(config.cluster_name, location=config.location)
+    found = defaultdict(list)
+    for one in cluster.pools(cloud, cluster.observe(cloud) or {}):
+        for text in at(one.body, "config.reservationAffinity.values", []) if one.is_ours(cloud, one.body) else []:
+            found[_within_owner(ReservationPath.parse(text))].append(one.body)
+    return found
+
+
+def _within_owner(path: ReservationPath) -> str:
+    return str(replace(path, project=None))

@@ -9,10 +9,10 @@ from hightide.cloud import operations
 from hightide.cloud.apis import GKE
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.operations import Operation
-from hightide.resources.base import Change, Resource, Updates, marked_description, marked_labels
+from hightide.resources.base import OWNER_LABEL, Change, Resource, Updates, marked_description, marked_labels
 from hightide.resources.compute import network_path
-from hightide.resources.fields import Difference, at, differences, enum, merged, present, without
-from hightide.resources.node_pool import NodePool, gke_fault
+from hightide.resources.fields import Difference, at, differences, enum, label_differences, merged, present, without
+from hightide.resources.node_pool import NodePool, gke_fault, resource_labels
 from hightide.resources.node_request import node_pool_request
 from hightide.spec.cluster import MaintenanceExclusion
 from hightide.spec.config import Config
@@ -149,7 +149,7 @@ class Cluster(Resource):
             return lambda: self._start(cloud, "update_cluster", update={f"desired{field[0].upper()}{field[1:]}": value})
 
         def relabel() -> Operation:
-            labels = seen["resourceLabels"] | self.body["resourceLabels"]
+            labels = self._labels(seen)
             return self._start(cloud, "set_labels", resource_labels=labels, label_fingerprint=seen["labelFingerprint"])
 
         def exclude() -> Operation:
@@ -183,10 +183,20 @@ class Cluster(Resource):
 
     def _differences(self, seen: Json) -> list[Difference]:
         wanted = without(self.body, "nodePools", "initialClusterVersion", "locations", "network", "subnetwork")
+        del wanted["resourceLabels"]
         wanted["networkConfig"] = wanted["networkConfig"] | {key: self.body[key] for key in ("network", "subnetwork")}
         # An enum's first value is left out of an answer.
         omitted = ("UNSPECIFIED", "LEGACY_DATAPATH", "NO_UPGRADES")
-        return [one for one in differences(wanted, seen) if not (one.found is None and one.wanted in omitted)]
+        found = [one for one in differences(wanted, seen) if not (one.found is None and one.wanted in omitted)]
+        return found + label_differences("resourceLabels", seen["resourceLabels"], self._labels(seen))
+
+    def _labels(self, seen: Json) -> Json:
+        """Other tools label clusters too. The labels that were once ours are those that our pools still carry."""
+        of_pools = [resource_labels(pool) for pool in seen.get("nodePools", [])]
+        mark = self.body["resourceLabels"][OWNER_LABEL]
+        ours = {key for labels in of_pools if labels.get(OWNER_LABEL) == mark for key in labels}
+        others = {key: value for key, value in seen["resourceLabels"].items() if key not in ours}
+        return dict(others | self.body["resourceLabels"])
 
     def _system_pool_changes(self, cloud: Cloud, seen: Json) -> list[Change]:
         wanted = self.body["nodePools"][0]

@@ -27,6 +27,12 @@ def differences(wanted: Any, found: Any, path: str = "") -> Iterator[Difference]
         yield Difference(path, found, wanted)
 
 
+def label_differences(path: str, found: Json, wanted: Json) -> list[Difference]:
+    """Here a key that only `found` has counts too, and an empty value is a value."""
+    keys = [key for key in sorted(found | wanted) if found.get(key) != wanted.get(key)]
+    return [Difference(f"{path}.{key}", found.get(key), wanted.get(key)) for key in keys]
+
+
 def _same(wanted: Any, found: Any) -> bool:
     if isinstance(wanted, list):
         found = found or []

@@ -10,7 +10,7 @@ from hightide.cloud.apis import GKE, compute
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, Resource, Updates
-from hightide.resources.fields import Difference, at, differences, last_part, merged, without
+from hightide.resources.fields import Difference, at, differences, label_differences, last_part, merged, without
 from hightide.resources.node_request import node_pool_request
 from hightide.spec.config import Config
 from hightide.spec.slices import Slice
@@ -23,9 +23,14 @@ _OFF: Json = {
     "networkConfig": {"acceleratorNetworkProfile": "", "additionalNodeNetworkConfigs": []},
     "config": {"spot": False, "flexStart": False, "accelerators": [], "taints": [], "bootDiskKmsKey": ""},
 }
+_UNDIVIDED: Json = {"gpuPartitionSize": "", "gpuSharingConfig": {"gpuSharingStrategy": ""}}
+_DEFAULT_DISKS = ("pd-balanced", "hyperdisk-balanced")
 _SSDS = ("config.ephemeralStorageLocalSsdConfig", "config.localNvmeSsdBlockConfig")
 _GKES_OWN = re.compile(r"(^|\.)(google\.com|gke\.io|kubernetes\.io|k8s\.io)/|^nvidia\.com/gpu$")
-_RESTARTING = ("machineType", "diskType", "diskSizeGb", "gvnic", "imageType", "kubeletConfig", "linuxNodeConfig")
+_RESTARTING = (
+    *("machineType", "diskType", "diskSizeGb", "maxRunDuration"),
+    *("gvnic", "imageType", "kubeletConfig", "linuxNodeConfig"),
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,8 @@ class NodePool(Resource):
         return self._start(cloud, "delete_node_pool", name=self._path)
 
     def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
-        body, settings = self.body, self.body["config"]
+        body = self._in_full(seen)
+        settings = body["config"]
 
         def send(method: str, **request: Any) -> Operation:
             return self._start(cloud, method, name=self._path, **request)
@@ -78,11 +84,10 @@ class NodePool(Resource):
             return send("update_node_pool", **{"imageType": image, "nodeVersion": seen.get("version", "")} | request)
 
         live: Updates = {
-            ("autoscaling",): lambda: send("set_node_pool_autoscaling", autoscaling=body.get("autoscaling", {})),
+            ("autoscaling",): lambda: send("set_node_pool_autoscaling", autoscaling=body["autoscaling"]),
             ("management",): lambda: send("set_node_pool_management", management=body["management"]),
             ("upgradeSettings",): lambda: update(upgradeSettings=body["upgradeSettings"]),
         }
-        labels = at(seen, self.labels_at, {}) | settings["resourceLabels"]
         # Google changes the machines of a CPU pool in place; an accelerator's count and topology hang on the type.
         sized_by_type = carries_accelerators(body) or carries_accelerators(seen)
         fields = {
@@ -92,54 +97,45 @@ class NodePool(Resource):
         }
         restarting: Updates = {
             ("config.labels",): lambda: update(labels={"labels": settings["labels"]}),
-            ("config.taints",): lambda: update(taints={"taints": settings.get("taints", [])}),
-            ("config.resourceLabels",): lambda: update(
-                resourceLabels={"labels": {key: value for key, value in labels.items() if not key.startswith("goog-")}}
-            ),
+            ("config.taints",): lambda: update(taints={"taints": settings["taints"]}),
+            ("config.resourceLabels",): lambda: update(resourceLabels={"labels": settings["resourceLabels"]}),
             ("locations",): lambda: update(locations=body["locations"]),
             tuple(f"config.{key}" for key in fields): lambda: update(**fields),
         }
         changes = [
             replace(change, restarts=[self.name]) if change.apply in restarting.values() else change
-            for change in self.sort(self._differences(seen), live | restarting)
+            for change in self.sort(_differences(body, seen), live | restarting)
         ]
         return changes + self._resizing(cloud, seen)
 
-    def _differences(self, seen: Json) -> list[Difference]:
-        wanted = without(merged(_OFF, self.body), "initialNodeCount", "config.labels", "config.oauthScopes", *_SSDS)
-        if at(wanted, "networkConfig.acceleratorNetworkProfile"):
-            wanted = without(wanted, "networkConfig.additionalNodeNetworkConfigs")
-        if "policyName" not in (placement := wanted.get("placementPolicy", {})):
-            unplaced = {} if placement else {"type": "", "policyName": ""}
-            wanted["placementPolicy"] = unplaced | without(placement, *(["type"] if "tpuTopology" in placement else []))
-        ours = {*at(self.body, "config.labels"), *(taint["key"] for taint in wanted["config"]["taints"])}
-
-        def counts(key: str) -> bool:
-            return key in ours or not _GKES_OWN.search(key)
-
-        taints = [taint for taint in at(seen, "config.taints", []) if counts(taint["key"])]
-        found = list(differences(wanted, merged(seen, {"config": {"taints": taints}})))
-        labels = {key: value for key, value in at(seen, "config.labels", {}).items() if counts(key)}
-        if labels != at(self.body, "config.labels"):
-            found.append(Difference("config.labels", labels, at(self.body, "config.labels")))
-        for path in _SSDS:
-            asked, has = (at(one, f"{path}.localSsdCount") for one in (self.body, seen))
-            comes_with_them = re.match(r"a4x|.*lssd", at(self.body, "config.machineType")) and not asked
-            if (asked or 0) != (has or 0) and not comes_with_them:
-                found.append(Difference(f"{path}.localSsdCount", has, asked))
-        return found
+    def _in_full(self, seen: Json) -> Json:
+        """The request with what its silences mean, so that a setting that has left it is undone."""
+        settings = self.body["config"]
+        is_same_machine = at(seen, "config.machineType") == settings["machineType"]
+        disk = at(seen, "config.diskType")
+        defaults = {
+            "diskType": disk if is_same_machine and disk in _DEFAULT_DISKS else _DEFAULT_DISKS[0],
+            "diskSizeGb": at(settings, "bootDisk.sizeGb", 100),
+        }
+        body = merged(_OFF, self.body | {"config": defaults | settings})
+        body["config"]["accelerators"] = [_UNDIVIDED | one for one in body["config"]["accelerators"]]
+        return dict(body)
 
     def _resizing(self, cloud: Cloud, seen: Json) -> list[Change]:
-        if self.staged or "autoscaling" in self.body:
+        scaling = self.body.get("autoscaling")
+        if self.staged or (scaling and not scaling.get("minNodeCount")):
             return []
-        wanted, sizes = self.body["initialNodeCount"], zone_sizes(cloud, seen)
-        if all(size == wanted for size in sizes):
+        sizes = zone_sizes(cloud, seen)
+        # The size is the autoscaler's, but it never adds nodes just to reach its minimum.
+        wanted = max([scaling["minNodeCount"], *sizes]) if scaling else self.body["initialNodeCount"]
+        off = [size for size in sizes if (size < scaling["minNodeCount"] if scaling else size != wanted)]
+        if not off:
             return []
         return [
             Change(
-                [Difference("nodes", max(sizes), wanted)],
+                [Difference("nodes", max(off), wanted)],
                 lambda: self._start(cloud, "set_node_pool_size", name=self._path, node_count=wanted),
-                [self.name] if max(sizes) > wanted else [],
+                [self.name] if max(off) > wanted else [],
             )
         ]
 
@@ -149,6 +145,41 @@ class NodePool(Resource):
 
     def _start(self, cloud: Cloud, method: str, **request: Any) -> Operation:
         return operations.of_gke(cloud, self.location.split("/")[3], cloud.google.write(GKE, method, **request))
+
+
+def _differences(body: Json, seen: Json) -> list[Difference]:
+    settings = body["config"]
+    compared_apart = ("config.labels", "config.resourceLabels", "config.taints", *_SSDS)
+    wanted = without(body, "initialNodeCount", "config.oauthScopes", *compared_apart)
+    if at(wanted, "networkConfig.acceleratorNetworkProfile"):
+        wanted = without(wanted, "networkConfig.additionalNodeNetworkConfigs")
+    placement = wanted.get("placementPolicy", {})
+    # Google may fill in the type beside a topology or a policy.
+    kind = {} if placement.keys() & {"tpuTopology", "policyName"} else {"type": placement.get("type", "")}
+    topology = {} if "policyName" in placement else {"tpuTopology": ""}
+    wanted["placementPolicy"] = {"policyName": ""} | topology | without(placement, "type") | kind
+    found = list(differences(wanted, seen))
+    ours = {*settings["labels"], *(taint["key"] for taint in settings["taints"])}
+
+    def counts(key: str) -> bool:
+        return key in ours or not _GKES_OWN.search(key)
+
+    taints = [taint for taint in at(seen, "config.taints", []) if counts(taint["key"])]
+    if any(differences([{"value": ""} | taint for taint in settings["taints"]], taints)):
+        found.append(Difference("config.taints", taints, settings["taints"]))
+    labels = {key: value for key, value in at(seen, "config.labels", {}).items() if counts(key)}
+    found += label_differences("config.labels", labels, settings["labels"])
+    found += label_differences("config.resourceLabels", resource_labels(seen), settings["resourceLabels"])
+    for path in _SSDS:
+        asked, has = (at(one, f"{path}.localSsdCount") for one in (body, seen))
+        if (asked or 0) != (has or 0) and (asked or not settings["machineType"].endswith("lssd")):
+            found.append(Difference(f"{path}.localSsdCount", has, asked))
+    return found
+
+
+def resource_labels(pool: Json) -> dict[str, str]:
+    """Without those that Google adds."""
+    return {key: value for key, value in at(pool, "config.resourceLabels", {}).items() if not key.startswith("goog-")}
 
 
 def carries_accelerators(pool: Json) -> bool:

@@ -1,6 +1,6 @@
 """Kubernetes objects behind a URL, which is fetched only when they are applied or removed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from hightide.cloud.cloud import Cloud
@@ -46,12 +46,19 @@ class RemoteManifest(Resource):
             seen = one.observe(cloud)
             if seen and not one.is_ours(cloud, seen):
                 raise CloudError(f"{one.name} exists without this cluster's mark")
-            if seen is None or one.changes(cloud, seen):
+            if seen is None:
                 one.create(cloud)
 
     def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
-        due = [one for one, found in seen["pairs"] if found is None or one.changes(cloud, found)]
-        return [Change([Difference(one.name, "…", "…") for one in due], lambda: self.create(cloud))] if due else []
+        changes = []
+        for one, found in seen["pairs"]:
+            if found is None or not one.is_ours(cloud, found):
+                changes.append(Change([Difference(one.name, None, "present")], lambda: self.create(cloud)))
+                continue
+            for change in one.changes(cloud, found):
+                named = [replace(field, path=f"{one.name}.{field.path}") for field in change.differences]
+                changes.append(replace(change, differences=named))
+        return changes
 
     def delete(self, cloud: Cloud, seen: Json) -> None:
         for one, found in reversed(seen["pairs"]):

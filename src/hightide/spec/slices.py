@@ -52,13 +52,17 @@ def slices(config: Config, naming: Naming) -> list[Slice]:
     return [one for pool in config.pools for one in _slices_of(config, pool, naming)]
 
 
+def node_pool_name(pool: Pool, ending: str, suffix: str) -> str:
+    return fit(pool.name + ending + (suffix if pool.is_paid_capacity else ""), LONGEST_POOL_NAME)
+
+
 def _slices_of(config: Config, pool: Pool, naming: Naming) -> list[Slice]:
     whole = ReservationPath.parse(pool.reservation) if pool.reservation else None
     if whole:
         whole = replace(whole, project=whole.project or config.project)
 
     def one(ending: str, reservation: ReservationPath | None, key: str | None = None) -> Slice:
-        name = fit(pool.name + ending + (naming.suffix if pool.is_paid_capacity else ""), LONGEST_POOL_NAME)
+        name = node_pool_name(pool, ending, naming.suffix)
         return Slice(name, pool, tuple(config.zones_of(pool)), reservation, key)
 
     pinned = naming.sub_blocks.get(naming.choice_key(pool)) if pool.sub_blocks == "auto" else pool.sub_blocks

@@ -83,25 +83,31 @@ async def of_blocks(
     if unchosen:
         named = {(place.block, place.sub_block) for place in places}
         left = [one for key, one in by_place.items() if key not in named]
-        checks.append(await _choice(scene, target, unchosen, left, whole))
+        checks += await _choice(scene, target, unchosen, left, whole)
     return checks
 
 
 async def _choice(
     scene: Scene, target: str, unchosen: Sequence[Slice], listed: Sequence[SubBlock], whole: ReservationPath
-) -> Check:
+) -> list[Check]:
     """`sub_blocks: auto` needs a sub-block for each node pool that holds all of its hosts."""
-    sizes = []
+    sizes, healthy = [], []
     for one in listed:
         held = await _held(scene, replace(ReservationPath.parse(one.path), project=whole.project))
         sizes.append(one.free_hosts + sum(held.values()))
-    sizes.sort()
-    placed = 0
-    for hosts in sorted((one.pool.max_nodes for one in unchosen), reverse=True):
-        if sizes and hosts <= sizes[-1]:
-            sizes.pop()
-            placed += 1
+        healthy += sizes[-1:] if one.healthy else []
+    needed, placed, in_health = len(unchosen), _placed(unchosen, sizes), _placed(unchosen, healthy)
     reason = "too few sub-blocks have enough healthy, free hosts for a node pool; lower `count` or `nodes`"
-    return judge(
-        f"{target} sub-blocks", placed == len(unchosen), len(unchosen), placed, reason, await _shortfall(scene)
-    )
+    checks = [judge(f"{target} sub-blocks", placed == needed, needed, placed, reason, await _shortfall(scene))]
+    if in_health < placed:
+        reason = f"too few healthy sub-blocks are free, so {placed - in_health} degraded with enough hosts will be used"
+        checks.append(finding(f"{target} healthy sub-blocks", "warning", needed, in_health, reason))
+    return checks
+
+
+def _placed(parts: Sequence[Slice], sizes: Sequence[int]) -> int:
+    left = sorted(sizes)
+    for hosts in sorted((one.pool.max_nodes for one in parts), reverse=True):
+        if left and hosts <= left[-1]:
+            left.pop()
+    return len(sizes) - len(left)
