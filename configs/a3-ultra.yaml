@@ -14,4 +14,4 @@ pools:
     networks: [gvnic, rdma]
 install:
   - name: nccl-rdma
-    url: https://raw.githubusercontent.com/GoogleCloudPlatform/container-engine-accelerators/master/gpudirect-rdma/nccl-rdma-installer.yaml
+    url: https://raw.githubusercontent.com/GoogleCloudPlatform/container-engine-accelerators/2c776f7e9656a2b6476f19938b738b4186000ce3/gpudirect-rdma/nccl-rdma-installer.yaml

@@ -1,0 +1,19 @@
+# Two A3 Mega nodes (16 H100s) with eight extra VPCs for GPUDirect-TCPXO.
+# A3 High takes `a3-highgpu-8g`, `count: 4` and the gpudirect-tcpx manifests.
+name: a3-mega
+project: example-project
+zone: us-central1-c
+extra_networks:
+  - {name: gpu, count: 8, cidr: 172.16.0.0/12, prefix_length: 16, mtu: 8244}
+pools:
+  - name: h100
+    machine_type: a3-megagpu-8g
+    nodes: 2
+    reservation: example-reservation
+    gpu: {driver: latest}
+    networks: [gpu]
+install:
+  - name: nccl-tcpxo
+    url: https://raw.githubusercontent.com/GoogleCloudPlatform/container-engine-accelerators/a32cd5152c6ac430ed0651199484853baa14f2d0/gpudirect-tcpxo/nccl-tcpxo-installer.yaml
+  - name: device-injector
+    url: https://raw.githubusercontent.com/GoogleCloudPlatform/container-engine-accelerators/a32cd5152c6ac430ed0651199484853baa14f2d0/nri_device_injector/nri-device-injector.yaml
