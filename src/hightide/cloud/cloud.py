@@ -15,13 +15,15 @@ from hightide.cloud.errors import CloudError
 from hightide.cloud.google import THREADS, Google
 from hightide.cloud.helm import Helm
 from hightide.cloud.kubernetes import Kubernetes
-from hightide.cloud.sharing import SharedRead
+from hightide.cloud.sharing import SharedRead, Slots
 from hightide.cloud.storage import Storage
 from hightide.spec.config import Config
 from hightide.spec.values import Json
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+GKE_OPERATIONS_PER_CLUSTER = 100
 
 # asyncio's own pool has a handful of threads on a small worker.
 _threads = ThreadPoolExecutor(THREADS, "cloud")
@@ -42,6 +44,7 @@ class Cloud:
         self.storage = Storage(self.google, config.project)
         self.policy_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         """Writes to one IAM policy would only spoil each other's etag."""
+        self.pool_operations = Slots(GKE_OPERATIONS_PER_CLUSTER)
         self._operations: dict[str, SharedRead[dict[str, Json]]] = {}
 
     @functools.cached_property
@@ -66,10 +69,11 @@ class Cloud:
         """One list serves every pool that is waiting."""
 
         def read() -> dict[str, Json]:
-            parent = f"projects/{self.project}/locations/{location}"
-            return {one["name"]: one for one in self.google.items(GKE, "list_operations", "operations", parent=parent)}
+            # It holds every finished operation too, and the client would parse them all at each poll.
+            path = f"v1/projects/{self.project}/locations/{location}/operations"
+            return {one["name"]: one for one in self.google.http_read("container", "GET", path).get("operations", [])}
 
-        return self._operations.setdefault(location, SharedRead(read, self.connection.scaled(0.5, 0.05)))()
+        return self._operations.setdefault(location, SharedRead(read, self.connection.scaled(0.25, 0.05)))()
 
     def _dns_endpoint(self) -> str:
         cluster = self.google.read(GKE, "get_cluster", name=self.cluster_path)

@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Literal
 
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import Blocked, Broken, Busy, CloudError, HightideError, NotFound, Refused, Transient
 from hightide.cloud.operations import Operation
+from hightide.cloud.sharing import NoSlot
 from hightide.resources.base import Change, Resource
 from hightide.resources.deletions import is_being_deleted
 from hightide.spec.values import Json
@@ -154,11 +156,15 @@ class Reconciler:
             raise CloudError(f"{what} has no lasting effect")
         # Reads can lag behind a write.
         await asyncio.sleep(self.cloud.connection.scaled(5) * writes[what] ** 2)
-        self.report(resource.key, verb, fields)
-        operation = await in_thread(write)
-        began = time.monotonic()
-        while wait and operation and not await in_thread(operation):
-            await self._pause(began, self._deadline(resource), "its operation is still running", 0.25)
+        slot = self.cloud.pool_operations.slot() if resource.kind == "node_pool" else nullcontext(lambda: None)
+        with slot as accepted:
+            self.report(resource.key, verb, fields)
+            operation = await in_thread(write)
+            accepted()
+            began = time.monotonic()
+            while wait and operation and not await in_thread(operation):
+                pause = self._pause(began, self._deadline(resource), "its operation is still running", 0.25)
+                await asyncio.sleep(pause)
         writes[what] += 1
 
     async def _persist(self, resource: Resource, step: Callable[[], Awaitable[Outcome | None]]) -> Outcome:
@@ -179,16 +185,16 @@ class Reconciler:
                 errors, busy = 0, isinstance(obstacle, Busy)
                 since = waiting.setdefault(busy, time.monotonic())
                 patience = self._deadline(resource) if busy else self.cloud.connection.scaled(BLOCKED_MINUTES * 60, 5)
-                await self._pause(
-                    since, self.kubernetes_patience if resource.in_cluster else patience, str(obstacle), 2
-                )
+                patience = self.kubernetes_patience if resource.in_cluster else patience
+                sleep = self.cloud.pool_operations.turn if isinstance(obstacle, NoSlot) else asyncio.sleep
+                await sleep(self._pause(since, patience, str(obstacle), 2))
 
     def _deadline(self, resource: Resource) -> float:
         return self.cloud.connection.scaled(resource.timeout_minutes * 60, at_least=300)
 
-    async def _pause(self, since: float, patience: float, reason: str, shortest: float) -> None:
+    def _pause(self, since: float, patience: float, reason: str, shortest: float) -> float:
         waited = time.monotonic() - since
         if waited > patience:
             raise HightideError(f"gave up after {waited:.0f} s: {reason}")
         # Slower as the wait grows, so that noticing its end is at most a percent or two late.
-        await asyncio.sleep(min(max(waited / 80, self.cloud.connection.scaled(shortest, 0.03)), 5))
+        return min(max(waited / 80, self.cloud.connection.scaled(shortest, 0.03)), 5)
