@@ -157,7 +157,7 @@ class Cluster(Resource):
             now = _timestamp(datetime.now(UTC))
             policy["window"]["maintenanceExclusions"] = {
                 name: one
-                for name, one in at(policy, _EXCLUSIONS, {}).items()
+                for name, one in policy["window"]["maintenanceExclusions"].items()
                 if name in at(self.body, _EXCLUSIONS, {})
                 or not (name.startswith(WINDOW_EXCLUSION) and one["endTime"] < now)
             }
