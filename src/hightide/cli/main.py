@@ -1,5 +1,7 @@
 """The `hightide` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -57,6 +59,9 @@ def hightide(
 
 
 def main() -> None:
+    # Prefect and Google's clients make a million lasting objects, which the collector would visit again and again.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, HightideError, SandboxError, ProgramError, OSError) as error:

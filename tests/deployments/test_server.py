@@ -1,0 +1,22 @@
+import os
+import stat
+
+import httpx
+import psutil
+
+from hightide.deployments import server
+
+
+def test_the_local_server_listens_on_loopback_and_refuses_other_users_and_web_pages(prefect_server):
+    listening = [one for one in psutil.net_connections() if one.status == "LISTEN"]
+    assert {one.laddr.ip for one in listening if one.laddr.port == prefect_server.port} == {"127.0.0.1"}
+    assert stat.S_IMODE((server.folder() / "server.json").stat().st_mode) == 0o600
+    with httpx.Client(base_url=os.environ["PREFECT_API_URL"], trust_env=False) as stranger:
+        assert stranger.post("/deployments/filter").status_code == 401
+        assert stranger.post("/flows/", json={"name": "planted"}).status_code == 401
+        page = {"Origin": "https://example.com", "Access-Control-Request-Method": "POST"}
+        assert "access-control-allow-origin" not in stranger.options("/flows/", headers=page).headers
+
+
+def test_telemetry_is_off(prefect):
+    assert prefect.http.get("/admin/settings").json()["server"]["analytics_enabled"] is False
