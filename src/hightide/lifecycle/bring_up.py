@@ -212,19 +212,22 @@ class _BringUp:
         self.run.edit_window(self.intent.window, own)
 
     def _removals(self, doomed: list[Resource], graph: Graph) -> Iterator[Step]:
-        if any(one.kind == "cluster" for one in doomed):
-            doomed = [one for one in doomed if not (one.in_cluster and one.key in graph)]
+        keeps_cluster = all(one.kind != "cluster" for one in doomed)
+        doomed = [one for one in doomed if keeps_cluster or not (one.in_cluster and one.key in graph)]
         needs = removal_needs(doomed)
+        cluster = [key for key in graph if key.startswith("cluster/")]
+        pools = [key for key in graph if key.startswith("node_pool/")]
         for one in doomed:
-            # What has left the configuration may be in use until the pools that used it have changed.
-            users = (
-                []
-                if one.key in graph or one.kind == "node_pool"
-                else [key for key in graph if key.startswith(("cluster/", "node_pool/"))]
-            )
-            users = [] if one.in_cluster or one.kind == "cluster" else users
+            if one.kind == "node_pool":
+                # A renamed system pool goes only once its successor is there.
+                after = cluster if keeps_cluster else []
+            elif one.key in graph or one.in_cluster or one.kind == "cluster":
+                after = []
+            else:
+                # What has left the configuration may be in use until the pools that used it have changed.
+                after = cluster + pools
             yield Step(
-                f"remove/{one.key}", partial(self._remove, one), [f"remove/{key}" for key in needs[one.key]], users
+                f"remove/{one.key}", partial(self._remove, one), [f"remove/{key}" for key in needs[one.key]], after
             )
 
     async def _remove(self, resource: Resource) -> Outcome:

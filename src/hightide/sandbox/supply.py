@@ -11,6 +11,8 @@ from hightide.sandbox.google.collection import Collection
 from hightide.sandbox.google.values import Json, region_of
 from hightide.sandbox.scenario import Reservation
 
+_USUAL_RANGES = "10.0.0.0/13"  # Left to the VPC that a configuration makes by default.
+
 
 class Existing(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -74,8 +76,13 @@ def _create(cloud: Cloud, project: str, thing: Existing) -> Resource | None:
         case "subnetwork":
             network = f"projects/{project}/global/networks/{thing.network}"
             blocks = {name: block for name, block in {"": thing.cidr, **thing.secondary_ranges}.items() if block}
+            # A node's NICs are in different VPCs, and may not overlap all the same.
+            taken = [
+                _USUAL_RANGES,
+                *(subnet.body.get("ipCidrRange", _USUAL_RANGES) for subnet in cloud.all(thing.kind)),
+            ]
             for name in sorted({"", *thing.secondary_ranges} - set(blocks)):
-                blocks[name] = networks.free_range(cloud, network, 14 if name else 20, blocks.values())
+                blocks[name] = networks.free_range(cloud, network, 14 if name else 20, [*taken, *blocks.values()])
             ranges = [{"rangeName": name, "ipCidrRange": blocks[name]} for name in thing.secondary_ranges]
             body: Json = {"network": network, "ipCidrRange": blocks[""], "secondaryIpRanges": ranges}
             vpc = cloud.find("network", network)
