@@ -19,6 +19,7 @@ from hightide.sandbox.kubernetes.pods import Pod
 from hightide.sandbox.kubernetes.preinstalled import CRDS
 
 LOG_PATH = re.compile(r"/api/v1/namespaces/([^/]+)/pods/([^/]+)/log")
+CALLS_PATH = "/sandbox/calls"
 GROUP_PATH = re.compile(r"/(?:api|apis/([^/]+))/")
 NOT_FORWARDED = {"authorization", "connection", "content-length", "expect", "host", "transfer-encoding", "upgrade"}
 
@@ -39,6 +40,7 @@ class Gateway:
         self._api, self._cloud, self._kubelet, self._faults = api, cloud, kubelet, faults
         self._real_crds = {f"{CRDS}/{name}" for name in real_crds}
         self._first_refused: dict[WebhookFault, float] = {}
+        self._calls = 0
         self.server = web.Server(self._handle, handler_cancellation=True, access_log=None)
 
     def set_faults(self, faults: Faults) -> None:
@@ -59,6 +61,9 @@ class Gateway:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not self._cloud.accepts(token):
             return refusal(401, "Unauthorized", "Unauthorized")
+        if request.path == CALLS_PATH:
+            return web.json_response({"calls": self._calls})
+        self._calls += 1
         if webhook := self._failing_webhook(request):
             cause = "failed to call webhook: no endpoints available for service"
             return refusal(
