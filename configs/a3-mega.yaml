@@ -1,5 +1,4 @@
 # Two A3 Mega nodes (16 H100s) with eight extra VPCs for GPUDirect-TCPXO.
-# A3 High takes `a3-highgpu-8g`, `count: 4` and the gpudirect-tcpx manifests.
 name: a3-mega
 project: example-project
 zone: us-central1-c

@@ -23,3 +23,11 @@ pools:
   - name: sub-block
     machine_type: a4-highgpu-8g
     reservation: dense/reservationBlocks/dense-block-0002/reservationSubBlocks/dense-block-0002-subblock-0001
+  - name: pinned # the node pools pinned-left and pinned-right; a4x.yaml has hightide choose
+    machine_type: a4-highgpu-8g
+    reservation: dense
+    sub_blocks:
+      left: dense/reservationBlocks/dense-block-0003/reservationSubBlocks/dense-block-0003-subblock-0001
+      right: dense/reservationBlocks/dense-block-0003/reservationSubBlocks/dense-block-0003-subblock-0002
+checks:
+  empty_pools: skip # `wake` starts a node of `flex` to check it

@@ -1,26 +1,40 @@
 import pytest
 
 from tests import rig
+from tests.sandbox.rest import INSTANT
 
 NAMES = sorted(path.stem for path in (rig.REPOSITORY / "configs").glob("*.yaml"))
+
+
+def bring_up_twice(sandbox, config, **options):
+    rig.must_be_up(config, **options)
+    before = len(sandbox.requests())
+    again = rig.must_be_up(config, **options)
+    assert rig.writes(sandbox.requests()[before:]) == []
+    assert not [line for line in again.resources if line.state in ("created", "updated", "deleted")]
+    assert rig.plan(config, **options).changes == []
+
+
+def take_down(sandbox, config, evict):
+    gone = rig.down(config, delete_data=True, evict=evict)
+    assert gone.status == "down", gone.problems
+    assert sandbox.inventory() == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_life_in_google_cloud(google, name):
+    google.play({"durations": INSTANT})
+    config = rig.bundled(name)
+    bring_up_twice(google, config, cloud_only=True)
+    take_down(google, config, evict=True)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("name", NAMES)
 def test_its_whole_life(sandbox, name):
     config = rig.bundled(name)
-    rig.must_be_up(config)
-
-    before = len(sandbox.requests())
-    again = rig.must_be_up(config)
-    assert rig.writes(sandbox.requests()[before:]) == []
-    assert not [line for line in again.resources if line.state in ("created", "updated", "deleted")]
-    assert rig.plan(config).changes == []
-
+    bring_up_twice(sandbox, config)
     validated = rig.validate(config)
     assert validated.status == "ready", validated.problems
-
     starts_work = config.ray_cluster is not None or any(job.run == "workload" for job in config.jobs)
-    gone = rig.down(config, delete_data=True, evict=starts_work)
-    assert gone.status == "down", gone.problems
-    assert sandbox.inventory() == []
+    take_down(sandbox, config, evict=starts_work)
