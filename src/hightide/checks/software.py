@@ -108,14 +108,15 @@ async def check_ray_webhook(runner: Runner, pool: Pool) -> Check:
             failures, settling = [Failure("webhook", str(refusal))], isinstance(refusal, Blocked)
         if not settling or time.monotonic() > deadline:
             return Ending("ray-webhook", pool.name).as_check(*failures)
-        await asyncio.sleep(2)
+        await asyncio.sleep(runner.cloud.connection.scaled(2))
 
 
 def judge_ray_workers(pods: list[Json], pool: Pool) -> Iterator[Failure]:
     replicas: defaultdict[str, list[Json]] = defaultdict(list)
-    for pod in pods:
+    for pod in pods if pool.machine.tpu else []:
         labels = pod["metadata"]["labels"]
-        replicas[next((labels[key] for key in _REPLICA_LABELS if key in labels), "")].append(pod)
+        replica = next((labels[key] for key in _REPLICA_LABELS if key in labels), "")
+        replicas[replica if pool.is_multi_host else name_of(pod)].append(pod)
     for members in replicas.values():
         ids = {name_of(pod): _environment(pod).get("TPU_WORKER_ID") for pod in members}
         if sorted(map(str, ids.values())) != sorted(map(str, range(pool.hosts))):
@@ -124,23 +125,34 @@ def judge_ray_workers(pods: list[Json], pool: Pool) -> Iterator[Failure]:
 
 
 async def check_ray_workers(runner: Runner, ray: RayCluster, name: str) -> list[Check]:
-    config, checks = runner.config, []
-    deadline = time.monotonic() + config.checks.timeout.total_seconds()
-    for pool in (pool for pool in ray_pools(config, ray) if pool.is_multi_host and pool.initial_nodes):
-        target, wanted = f"{name}/{pool.name}", pool.node_pools * pool.hosts
-        selector = f"{RAY_CLUSTER_LABEL}={name},ray.io/group={pool.name}"
-        while True:
-            pods = await in_thread(runner.cloud.kubernetes.items, "v1", "Pod", config.namespace, labelSelector=selector)
-            if len(pods) >= wanted or runner.cloud.connection.simulated or time.monotonic() > deadline:
-                break
-            await asyncio.sleep(3)
-        if not pods and runner.cloud.connection.simulated:
-            checks.append(skipped("ray-workers", target, NO_OPERATOR))
-            continue
-        short = [Failure("ray", f"the operator made {len(pods)} of {wanted} workers")] if len(pods) < wanted else []
-        failures = [*short, *judge_ray_workers(pods, pool)]
-        checks.append(Ending("ray-workers", target).as_check(*failures, expected=wanted, found=len(pods)))
-    return checks
+    return await asyncio.gather(*(_check_ray_group(runner, name, pool) for pool in ray_pools(runner.config, ray)))
+
+
+async def _check_ray_group(runner: Runner, name: str, pool: Pool) -> Check:
+    target, is_simulated = f"{name}/{pool.name}", runner.cloud.connection.simulated
+    deadline = time.monotonic() + runner.config.checks.timeout.total_seconds()
+    while True:
+        wanted, pods = await in_thread(_ray_workers, runner, name, pool)
+        if (wanted is not None and len(pods) >= wanted) or is_simulated or time.monotonic() > deadline:
+            break
+        await asyncio.sleep(runner.cloud.connection.scaled(3, 0.3))
+    ending = Ending("ray-workers", target)
+    if wanted is None:
+        return ending.as_check(Failure("ray", f"there is no RayCluster {name} with a worker group {pool.name}"))
+    if not pods and (is_simulated or not wanted):
+        return skipped("ray-workers", target, NO_OPERATOR if wanted else "it has no workers until Ray asks for them")
+    short = [Failure("ray", f"the operator made {len(pods)} of {wanted} workers")] if len(pods) < wanted else []
+    return ending.as_check(*short, *judge_ray_workers(pods, pool), expected=wanted, found=len(pods))
+
+
+def _ray_workers(runner: Runner, name: str, pool: Pool) -> tuple[int | None, list[Json]]:
+    """How many the group should have now, which Ray's autoscaler decides, and those that it has."""
+    kubernetes, namespace = runner.cloud.kubernetes, runner.config.namespace
+    groups = at(kubernetes.get(manifest("ray.io/v1", "RayCluster", name, namespace)), "spec.workerGroupSpecs", [])
+    wanted = next((one["replicas"] * pool.hosts for one in groups if one["groupName"] == pool.name), None)
+    selector = f"{RAY_CLUSTER_LABEL}={name},ray.io/group={pool.name}"
+    pods = kubernetes.items("v1", "Pod", namespace, labelSelector=selector)
+    return wanted, [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
 
 def _environment(pod: Json) -> dict[str, str | None]:

@@ -92,7 +92,7 @@ class Helm:
             yield folder
 
     def _renew_token(self, folder: Path) -> None:
-        # Helm reads the file again every minute, and after a 401.
+        # Helm reads the file again every minute, and a token is renewed several minutes before it expires.
         (folder / "token.new").write_text(self._google.token())
         (folder / "token.new").replace(folder / "token")
 

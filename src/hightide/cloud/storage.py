@@ -1,5 +1,6 @@
 """Cloud Storage: buckets, and the small objects that hold the lock and the record."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -7,10 +8,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from hightide.cloud.errors import Transient
 from hightide.cloud.google import TIMEOUT_SECONDS, Google, or_none
 from hightide.spec.values import Json
 
 _ONCE: Json = {"retry": None, "timeout": TIMEOUT_SECONDS}
+_DELETES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,15 @@ class Storage:
         return bucket
 
     def empty_bucket_partly(self, name: str) -> bool:
-        """Deletes one page of objects, with their old versions; False once none is left."""
-        listing = self._google.retried(lambda: list(self._client.list_blobs(name, 200, versions=True, **_ONCE)))
-        for blob in listing:
+        """Deletes some thousand objects, with their old versions; False once none is left."""
+
+        def delete(blob: Any) -> None:
             self._google.before_write()
             self.delete(name, blob.name, generation=blob.generation)
-        return bool(listing)
+
+        listing = self._google.retried(lambda: list(self._client.list_blobs(name, 5000, versions=True, **_ONCE)))
+        with ThreadPoolExecutor(_DELETES_AT_ONCE) as threads:
+            return bool(list(threads.map(delete, listing)))
 
     def delete_folders(self, name: str) -> None:
         """A hierarchical bucket's folders outlive their objects. The client has no calls for them."""
@@ -97,9 +103,15 @@ class Storage:
         return or_none(lambda: self._google.retried(read)) or []
 
     def read(self, bucket: str, name: str) -> StoredObject | None:
+        from google.api_core.exceptions import NotFound
+
         def read() -> StoredObject | None:
             blob = self._client.bucket(bucket).get_blob(name, **_ONCE)
-            return blob and StoredObject(blob.download_as_bytes(**_ONCE), blob.generation, blob.updated)
+            try:
+                return blob and StoredObject(blob.download_as_bytes(**_ONCE), blob.generation, blob.updated)
+            except NotFound:
+                # Without versioning, an overwrite ends the generation that was just described.
+                raise Transient(f"gs://{bucket}/{name} changed while it was read") from None
 
         return or_none(lambda: self._google.retried(read))
 

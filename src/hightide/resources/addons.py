@@ -42,7 +42,7 @@ _NAMESPACES = {
     "jobset": "jobset-system",
     "kueue": "kueue-system",
 }
-_PROBES: dict[str, Json] = {
+PROBES: dict[str, Json] = {
     "cert-manager": manifest("cert-manager.io/v1", "Issuer", "hightide-probe", "default", spec={"selfSigned": {}}),
     "jobset": manifest(
         "jobset.x-k8s.io/v1alpha2", "JobSet", "hightide-probe", "default", spec={"replicatedJobs": [_PROBE_JOB]}
@@ -75,7 +75,7 @@ def operators(config: Config, needs: Sequence[str]) -> list[Resource]:
     for name in (name for name, is_wanted in wanted.items() if is_wanted):
         after = [releases[-1].key] if releases else needs
         releases.append(
-            HelmRelease.of(config, name, _NAMESPACES[name], chart_of(config, name), *after, probe=_PROBES.get(name))
+            HelmRelease.of(config, name, _NAMESPACES[name], chart_of(config, name), *after, probe=PROBES.get(name))
         )
     return releases
 

@@ -31,6 +31,8 @@ def _body(config: Config, name: str, key: str | None, protect: bool | None) -> J
 class Bucket(Resource):
     kind = "bucket"
     labels_at = "labels"
+    # Emptying one takes a request for each object.
+    timeout_minutes = 24 * 60
 
     @classmethod
     def of(cls, config: Config, volume: BucketVolume) -> Self:

@@ -9,7 +9,7 @@ from typing import Self
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.errors import Blocked, Conflict, NotFound
 from hightide.resources.base import OWNER_LABEL, Change, Resource
-from hightide.resources.fields import Difference, present
+from hightide.resources.fields import Difference, at, present
 from hightide.resources.kubernetes_object import DIGEST_KEY
 from hightide.spec.config import Config, digest
 from hightide.spec.software import Chart
@@ -52,9 +52,28 @@ class HelmRelease(Resource):
         return "its chart has volume claims, which may hold data" if has_claims else None
 
     def create(self, cloud: Cloud) -> None:
+        self._clear_remains(cloud)
+        self._install(cloud)
+
+    def _clear_remains(self, cloud: Cloud) -> None:
+        """What an uninstall leaves behind would stop the next install, or vanish from under it."""
+        kubernetes, by_helm = cloud.kubernetes, "app.kubernetes.io/managed-by=Helm"
+        for crd in kubernetes.items("apiextensions.k8s.io/v1", "CustomResourceDefinition", labelSelector=by_helm):
+            is_own = at(crd, "metadata.annotations", {}).get("meta.helm.sh/release-name") == self.name
+            if is_own and "deletionTimestamp" in crd["metadata"]:
+                raise Blocked(f"its earlier CRD {crd['metadata']['name']} is still being deleted")
+        unlabelled = "!app.kubernetes.io/managed-by,!kubernetes.io/bootstrapping"
+        for role in kubernetes.items("rbac.authorization.k8s.io/v1", "ClusterRole", labelSelector=unlabelled):
+            # Kubernetes brings back an aggregated role that is deleted along with its parts, as Kueue's are.
+            writers = {one["manager"] for one in at(role, "metadata.managedFields", [])}
+            if writers == {"clusterrole-aggregation-controller"} and role["metadata"]["name"].startswith(self.name):
+                kubernetes.delete(role, preconditions={"uid": role["metadata"]["uid"]})
+
+    def _install(self, cloud: Cloud) -> None:
         cloud.helm.install(self.name, self.location, self.body, {OWNER_LABEL: cloud.mark, DIGEST_KEY: self._digest})
 
     def delete(self, cloud: Cloud, seen: Json) -> None:
+        # With --wait it would never end for a chart whose roles come back.
         cloud.helm.run(self.location, "uninstall", self.name, "--timeout=2m")
 
     def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
@@ -69,7 +88,7 @@ class HelmRelease(Resource):
             return [Change([status], roll_back)]
         contents = Difference("chart and values", seen["labels"].get(DIGEST_KEY), self._digest)
         found = [one for one in (status, contents) if one.found != one.wanted]
-        return [Change(found, lambda: self.create(cloud))] if found else []
+        return [Change(found, lambda: self._install(cloud))] if found else []
 
     def confirm(self, cloud: Cloud) -> str:
         if self.probe:

@@ -63,7 +63,12 @@ class Mounter:
         return {volume["name"]: await self._mount(pod, node, volume) for volume in pod.spec.get("volumes", [])}
 
     def release(self, pod: Pod) -> None:
-        self._writers = {key: node for key, node in self._writers.items() if key[0] != pod.uid}
+        if attached := [key for key in self._writers if key[0] == pod.uid]:
+            self._writers = {key: node for key, node in self._writers.items() if key not in attached}
+            self._report_attached()
+
+    def _report_attached(self) -> None:
+        self._cloud.hold_disks({handle for _, handle in self._writers})
 
     async def _mount(self, pod: Pod, node: Node, volume: Json) -> Mounted:
         names, source = await self._source(pod, volume)
@@ -166,3 +171,4 @@ class Mounter:
             if any(handle == mount.handle and other != node.name for (_, handle), other in self._writers.items()):
                 raise MountError("Multi-Attach error: the volume is already exclusively attached to one node")
             self._writers[pod.uid, mount.handle] = node.name
+            self._report_attached()
