@@ -65,7 +65,7 @@ def test_the_client_needs_only_the_standard_library_and_names_the_missing_extra(
     source = client.__file__.removesuffix("hightide/sandbox/client.py")
     code = "import sys, pathlib, hightide.sandbox.client as c; c.start(pathlib.Path(sys.argv[1]))"
     result = subprocess.run([sys.executable, "-S", "-c", code, tmp_path], cwd=source, capture_output=True, text=True)
-    assert "SandboxError: The sandbox needs extra packages: pip install 'hightide[sandbox]'" in result.stderr
+    assert "SandboxError: The sandbox needs extra packages. In hightide's checkout: pip install" in result.stderr
 
 
 def test_named_scenarios_load():

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hightide.cli.output import confirm, print_json, show_summary, stderr, stdout
-from hightide.cli.sandbox import start_sandbox
+from hightide.cli.sandbox import scenario_file, start_sandbox
 from hightide.cli.target import AsJson, File, Scenario, Speed, Target, Yes, with_target
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ def throwaway_sandbox(speed: float | None, scenario: str | None) -> Iterator["Sa
     from hightide.cli.flows import hush_prefect
     from hightide.deployments.server import prefect_api, stop_if_idle
 
+    scenario_file(scenario)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="hightide-", ignore_cleanup_errors=True))

@@ -19,13 +19,18 @@ app = typer.Typer(help="The local Google Cloud.", no_args_is_help=True)
 _AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
 
 
-def start_sandbox(speed: float | None = None, scenario: str | None = None) -> client.Sandbox:
-    from hightide.sandbox import programs
-
+def scenario_file(scenario: str | None) -> Path | None:
     named = client.named_scenarios()
     path = None if scenario is None else Path(scenario) if Path(scenario).is_file() else named.get(scenario)
     if scenario and path is None:
         raise InputError(f"{scenario} is neither a file nor one of the scenarios {', '.join(named)}.")
+    return path
+
+
+def start_sandbox(speed: float | None = None, scenario: str | None = None) -> client.Sandbox:
+    from hightide.sandbox import programs
+
+    path = scenario_file(scenario)
     try:
         sandbox = client.start(home(), speed=client.DEFAULT_SPEED if speed is None else speed, scenario=path)
     except client.SandboxError as error:

@@ -98,6 +98,7 @@ def translated() -> Iterator[None]:
     import requests
     from google.api_core.exceptions import GoogleAPICallError
     from google.auth.exceptions import RefreshError, TransportError
+    from google.cloud.storage.exceptions import DataCorruption
 
     try:
         yield
@@ -106,6 +107,8 @@ def translated() -> Iterator[None]:
         raise classify(error.code or 500, message, getattr(error.response, "text", "") or str(error.errors)) from None
     except (requests.RequestException, TransportError, ConnectionError) as error:
         raise Transient(f"Google could not be reached: {error}") from None
+    except DataCorruption:
+        raise Transient("an object was damaged on its way, as its checksum shows") from None
     except RefreshError as error:
         kind = Transient if error.retryable else HightideError
         raise kind(f"Google refused the credentials ({error.args[0]}); renew them") from None

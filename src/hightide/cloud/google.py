@@ -145,7 +145,10 @@ class Google:
             json_format.ParseDict(request, _protobuf(message))
         except json_format.ParseError as error:
             raise Invalid(f"not a valid {api.service} request: {str(error).splitlines()[0]}") from None
-        answer = getattr(client, method)(message, retry=None, timeout=TIMEOUT_SECONDS)
+        try:
+            answer = getattr(client, method)(message, retry=None, timeout=TIMEOUT_SECONDS)
+        except json_format.ParseError as error:
+            raise Transient(f"the {api.service} API's answer could not be read: {str(error).splitlines()[0]}") from None
         if hasattr(type(answer), "pages"):
             answer = next(answer.pages)
         elif hasattr(type(answer), "add_done_callback"):

@@ -106,7 +106,10 @@ class Run:
         try:
             seen = bucket.observe(self.cloud)
         except Denied:
-            if bucket.named_by_user or any(one.name == bucket.name for one in bucket.discover(self.cloud)):
+            if bucket.named_by_user:
+                raise
+            seen = next((one.body for one in bucket.discover(self.cloud) if one.name == bucket.name), {})
+            if bucket.is_ours(self.cloud, seen):
                 raise
             return False
         return seen is not None and bucket.is_ours(self.cloud, seen)

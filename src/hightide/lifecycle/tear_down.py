@@ -132,7 +132,11 @@ class Teardown:
             gone = {key for key, one in results.items() if one.outcome.state == "deleted"}
             found = await survey(run.cloud, [one for one in expected if one.key not in gone])
             doomed, kept = self._sorted(found)
-            kept |= {key: one.outcome.detail for key, one in results.items() if one.outcome.state == "kept" and key in found.ours}
+            kept |= {
+                key: one.outcome.detail
+                for key, one in results.items()
+                if one.outcome.state == "kept" and key in found.ours
+            }
             doomed = [one for one in doomed if one.key not in kept]
             if all(one.key in failed for one in doomed):
                 break

@@ -44,7 +44,7 @@ def shrunk(config: Config) -> tuple[Config, list[str]]:
     data["accounts"] = {
         key: _without(one, "name") if isinstance(one, dict) else one for key, one in data.get("accounts", {}).items()
     }
-    data["network"] = _renamed(_without(data.get("network", {}), "service_access"), "name", "subnet")
+    data["network"] = _renamed(_without(data.get("network", {}), "service_access"), "name", "subnet", "proxy_subnet")
     data["extra_networks"] = [_renamed(network, "network", "subnet") for network in data.get("extra_networks", [])]
     return Config.model_validate(data), left_out
 

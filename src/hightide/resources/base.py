@@ -35,6 +35,12 @@ class Change:
     apply: Callable[[], Operation | None] | None
     restarts: Sequence[str] = ()
     """The node pools on which it may stop pods; `*` for all."""
+    essential: bool = False
+    """The resource is of no use without it, so no run may leave it out."""
+
+    @property
+    def fields(self) -> str:
+        return ", ".join(one.path for one in self.differences)
 
 
 @dataclass(frozen=True)

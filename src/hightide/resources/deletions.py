@@ -2,7 +2,7 @@
 
 from hightide.cloud.apis import compute
 from hightide.cloud.cloud import Cloud
-from hightide.cloud.errors import Denied
+from hightide.cloud.errors import Denied, Invalid
 from hightide.resources.fields import last_part
 from hightide.spec.values import Json
 
@@ -18,5 +18,6 @@ def is_being_deleted(cloud: Cloud, seen: Json) -> bool:
         return any(
             "error" not in one for one in cloud.google.items(api, "list", project=cloud.project, filter=wanted, **scope)
         )
-    except Denied:
+    except (Denied, Invalid):
+        # The question guards against a rare race, and must not stop every run if it cannot be asked.
         return False

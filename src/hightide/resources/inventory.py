@@ -12,6 +12,7 @@ from hightide.resources.base import Resource
 from hightide.resources.bucket import Bucket
 from hightide.resources.cluster import Cluster
 from hightide.resources.disk import Disk
+from hightide.resources.file_system import FileSystem
 from hightide.resources.filestore import Filestore
 from hightide.resources.firewall import Firewall
 from hightide.resources.grant import Grant
@@ -104,6 +105,13 @@ def needed_by_data(resources: Iterable[Resource], data: Iterable[Resource]) -> d
     """Those that a file system among `data` cannot do without, each with the key of one that needs it."""
     file_systems = [one for one in data if one.holds_data and one.network]
     return {one.key: system.key for one in resources for system in file_systems if rests_on(system, one)}
+
+
+def sparing_data(cloud: Cloud, departed: list[Resource]) -> list[Resource]:
+    """A file system that has left the configuration is kept, and so is its way in."""
+    systems = [replace(one, body=one.observe(cloud) or {}) for one in departed if isinstance(one, FileSystem)]
+    needed = needed_by_data(departed, systems)
+    return [one for one in departed if one.key not in needed]
 
 
 def removal_needs(resources: Iterable[Resource]) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hightide.cloud.cloud import Cloud, in_thread
-from hightide.cloud.errors import Blocked, Broken, Busy, CloudError, HightideError, NotFound, Refused, Transient
+from hightide.cloud.errors import Blocked, Broken, Busy, Denied, HightideError, Invalid, NotFound, Refused, Transient
 from hightide.cloud.operations import Operation
 from hightide.cloud.sharing import NoSlot
 from hightide.resources.base import Change, Resource
@@ -66,11 +66,12 @@ class Reconciler:
     kubernetes_patience: float
     """Real seconds to wait for a webhook, a CRD or a finalizer."""
     unattended: bool = False
-    """With nobody to ask, a change that needs permission is left out, and the run goes on."""
+    """With nobody to ask, a change that needs permission or that Google refuses is left out, and the run goes on."""
     left_out: list[str] = field(default_factory=list)
 
     async def ensure(self, resource: Resource) -> Outcome:
         writes: Counter[str] = Counter()
+        declined: dict[str, str] = {}
 
         async def step() -> Outcome | None:
             found = await in_thread(assess, resource, self.cloud)
@@ -88,11 +89,17 @@ class Reconciler:
                     return None
             if not (writes or resource.attached) and await in_thread(is_being_deleted, self.cloud, found.seen or {}):
                 raise Busy("an earlier run's deletion is still under way")
-            due, refusals = await in_thread(self._permitted, resource, found.changes, "creating" in writes)
+            changes = [change for change in found.changes if change.fields not in declined]
+            due, refusals = await in_thread(self._permitted, resource, changes, "creating" in writes)
             if due and due.apply:
-                fields = ", ".join(one.path for one in due.differences)
-                await self._write(resource, writes, "updating", fields, due.apply)
+                try:
+                    await self._write(resource, writes, "updating", due.fields, due.apply)
+                except (Invalid, Denied, Broken) as refusal:
+                    if due.essential or not self.unattended:
+                        raise
+                    declined[due.fields] = f"{due.fields} could not be updated: {refusal}"
                 return None
+            refusals += declined.values()
             self.left_out += [f"{resource.key}: {refusal}" for refusal in refusals]
             remark = await in_thread(resource.confirm, self.cloud)
             state = "created" if "creating" in writes else "updated" if writes else "unchanged"
@@ -153,7 +160,7 @@ class Reconciler:
     ) -> None:
         what = f"{verb} {fields}".strip()
         if writes[what] >= SAME_WRITE_TIMES:
-            raise CloudError(f"{what} has no lasting effect")
+            raise Invalid(f"{what} has no lasting effect")
         # Reads can lag behind a write.
         await asyncio.sleep(self.cloud.connection.scaled(5) * writes[what] ** 2)
         slot = self.cloud.pool_operations.slot() if resource.kind == "node_pool" else nullcontext(lambda: None)

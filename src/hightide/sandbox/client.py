@@ -114,7 +114,7 @@ def start(home: Path, *, speed: float = DEFAULT_SPEED, scenario: Path | None = N
     if not 0 < speed < float("inf"):
         raise SandboxError(f"The speed must be a number above 0, not {speed}.")
     if not all(importlib.util.find_spec(module) for module in _EXTRA):
-        raise SandboxError("The sandbox needs extra packages: pip install 'hightide[sandbox]'")
+        raise SandboxError("The sandbox needs extra packages. In hightide's checkout: pip install '.[sandbox]'")
     wanted = str(scenario.resolve()) if scenario else None
     folder = home.resolve() / "sandbox"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
