@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from hightide.cloud.apis import GKE, Api, compute
 from hightide.cloud.errors import Broken, CloudError, classify, of_operation
+from hightide.cloud.google import or_none
 from hightide.spec.values import Json
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def of_gke(cloud: "Cloud", location: str, started: Json) -> Operation:
 
 
 def of_service(cloud: "Cloud", api: Api, started: Json) -> Operation:
-    return long_running(lambda: cloud.google.find(api, "get_operation", name=started["name"]))
+    # The client's own `get_operation` fails on any field that is newer than itself.
+    return long_running(lambda: or_none(lambda: cloud.google.http_read(api.service, "GET", f"v1/{started['name']}")))
 
 
 def long_running(read: Callable[[], Json | None]) -> Operation:
