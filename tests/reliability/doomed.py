@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+from hightide.cloud import state
 from tests import rig
 from tests.reliability.harness import COMMANDS, Point, Wire
 
@@ -16,5 +17,6 @@ class Fatal(Wire):
 
 
 if __name__ == "__main__":
+    state.SHORTEST_LEASE_SECONDS = 3
     name, command, write, nth, when = sys.argv[1:]
     Fatal(rig.run_of(rig.bundled(name)), Point(write, int(nth), when)).play(COMMANDS[command])

@@ -174,7 +174,9 @@ def stored_data(sandbox):
     """Each store's time of birth and objects, so that one deleted and made again shows as lost."""
     return {
         path: (
-            next(entry["body"][key] for key in ("timeCreated", "createTime", "creationTimestamp") if key in entry["body"]),
+            next(
+                entry["body"][key] for key in ("timeCreated", "createTime", "creationTimestamp") if key in entry["body"]
+            ),
             tuple(entry.get("objects", ())),
         )
         for path, entry in sandbox.snapshot().items()

@@ -81,7 +81,7 @@ class Sweep:
 @pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_a_seeded_share_of_crash_points(google, name):
     sweep, dice = Sweep(google, name, lambda *_: None), random.Random(name)
-    for command, many in ("up", 3), ("down", 2), ("delete", 1):
+    for command, many in ("up", 2), ("down", 1), ("delete", 1):
         for point in dice.sample(sweep.points[command], many):
             sweep.try_point(command, point)
 

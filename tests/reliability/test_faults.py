@@ -106,8 +106,8 @@ def test_a_new_account_that_flaps_is_bound_in_the_end_and_other_bindings_survive
     # Long enough that a slow machine, too, gets to the bindings within it.
     google.play({"service_account_lag": 1500})
     rig.must_be_up(config, cloud_only=True, skip_preflight=True)
-    statuses = {one["status"] for one in google.requests() if "serviceAccounts/" in one["path"]}
-    assert statuses >= {200, 403, 404}
+    reads = [one["status"] for one in google.requests() if one["path"].endswith(config.node_email)]
+    assert reads[1] == 404, "the new account was hidden"
     assert 400 in {one["status"] for one in google.requests() if one["path"].endswith((":setIamPolicy", "/iam"))}
 
     def bindings():
