@@ -125,9 +125,19 @@ def test_the_id_follows_the_content_and_not_its_spelling(tmp_path):
     assert first.name != job().name
 
 
-def test_broken_json_is_called_json(tmp_path):
-    (tmp_path / "job.json").write_text('{\n\t"taskGroups": []\n\t"labels": {}\n}')
-    with pytest.raises(InputError, match=r"job\.json:3: not valid JSON: Expecting ','"):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n\t"taskGroups": []\n\t"labels": {}\n}', "3: not valid JSON: Expecting ','"),
+        ('// ours\n{\n"taskGroups": []}', "1: not valid JSON: Expecting value, found '// ours'"),
+        ('```json\n{"taskGroups": []}\n```', "1: not valid JSON: Expecting value, found '```json'"),
+        ('{"taskGroups": [', "1: not valid JSON: Expecting value, but the text ends"),
+        ("\n", "1: the file is empty"),
+    ],
+)
+def test_broken_json_is_called_json(tmp_path, text, message):
+    (tmp_path / "job.json").write_text(text)
+    with pytest.raises(InputError, match=rf"job\.json:{message}"):
         load_job(str(tmp_path / "job.json"))
 
 

@@ -148,9 +148,11 @@ def _parse(content: bytes | str, file: str) -> Document:
         try:
             return parse_document(content, file)
         except InputError:
-            if not file.endswith(".json"):
+            if not (file.endswith(".json") and error.doc.strip()):
                 raise
-            raise InputError([Problem(f"not valid JSON: {error.msg}", file, error.lineno)]) from None
+            found = error.doc[error.pos :].partition("\n")[0][:30].strip()
+            where = f"found {found!r}" if found else "but the text ends"
+            raise InputError([Problem(f"not valid JSON: {error.msg}, {where}", file, error.lineno)]) from None
     except (ValueError, RecursionError):
         return parse_document(content, file)
     spaced = content.replace("\t", " ") if isinstance(content, str) else content.replace(b"\t", b" ")
