@@ -9,6 +9,7 @@ from hightide.cloud.errors import Blocked, Invalid
 from hightide.resources.fields import merged
 from hightide.resources.kubernetes_object import manifest
 from tests import inside, rig
+from tests.windows.rig import RESERVED, Window, opened, window_config
 
 SINGLE = {"name": "single", "machine_type": "ct6e-standard-8t", "nodes": 2}
 GPU = {"name": "gpu", "machine_type": "g2-standard-24", "nodes": 1, "autoscale": {"min": 0, "max": 4}}
@@ -95,6 +96,25 @@ def test_workers_fit_their_nodes_and_need_ids_from_zero(sandbox, way):
 
     kubernetes.delete(ray)
     assert "there is no RayCluster ray" in checked()[0].reason
+
+
+@pytest.mark.soak
+def test_each_window_has_a_ray_cluster_of_its_own_from_its_opening_to_its_close(sandbox):
+    ray = {"addons": {"ray": "managed"}, "ray_cluster": {}}
+    first = Window(window_config(starts_in=600, pools=[RESERVED | {"count": 1}], **ray))
+
+    def ray_clusters():
+        listed = rig.kubernetes_of(first.config).items("ray.io/v1", "RayCluster", "default")
+        return {one["metadata"]["name"] for one in listed}
+
+    first.stage()
+    assert ray_clusters() == set()
+    first.move(start=-60)
+    assert first.open().status == "ready"
+    second = opened(window_config(pools=[RESERVED | {"count": 1, "reservation": "next"}], **ray))
+    assert ray_clusters() == {"ray", f"ray{second.record.suffix}"}
+    assert first.close().status == "down"
+    assert ray_clusters() == {f"ray{second.record.suffix}"} != {"ray"}
 
 
 @pytest.mark.parametrize(

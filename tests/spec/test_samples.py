@@ -23,10 +23,10 @@ def objects(config, step):
     return next(one.objects for one in config.install if one.name == step)
 
 
-def quotas(config):
+def quotas(config, position=-1):
     (queue,) = [one for one in objects(config, "kueue-config") if one["kind"] == "ClusterQueue"]
     flavors = [flavor for group in queue["spec"]["resourceGroups"] for flavor in group["flavors"]]
-    return {one["name"]: one["nominalQuota"] for flavor in flavors for one in flavor["resources"]}
+    return {one["name"]: one["nominalQuota"] for one in flavors[position]["resources"]}
 
 
 PATHWAYS = ("cpu-np", "n4-standard-64", 0, 100)
@@ -73,7 +73,8 @@ def test_single_host_7x_has_no_policy(sample):
     assert warned(loaded, "single-host slice")
     assert warned(loaded, "kubectl label namespace default managed-mldiagnostics-gke=true")
     assert loaded.config.state_bucket is None
-    assert quotas(loaded.config) == {"google.com/tpu": 4, "cpu": 480, "memory": "2000G"}
+    assert quotas(loaded.config, 0) == {"google.com/tpu": 0, "cpu": 480, "memory": "2000G"}
+    assert quotas(loaded.config) == {"google.com/tpu": 4, "cpu": 999999, "memory": "999999Gi"}
 
 
 def test_advanced_7x(sample):
