@@ -16,7 +16,7 @@ from hightide.resources.base import Resource
 from hightide.resources.cluster import Cluster
 from hightide.resources.fields import at
 from hightide.resources.graph import Graph, build_graph, dependants
-from hightide.resources.inventory import from_created
+from hightide.resources.inventory import from_created, sparing_data
 from hightide.resources.kubernetes_object import SCRATCH_KEY
 from hightide.resources.loop import Assessment, assess, describe
 from hightide.spec.loading import as_data
@@ -65,7 +65,7 @@ def departed(run: Run, record: Record, graph: Graph, window: WindowRecord | None
             for one in gone
             if one.kind == "node_pool" and one.name in (window.slices.keys() - theirs if window else ())
         ]
-    return gone
+    return sparing_data(run.cloud, gone)
 
 
 def _unrecorded_pools(run: Run, graph: Graph) -> list[Resource]:

@@ -203,7 +203,7 @@ class Cluster(Resource):
         pool = NodePool(wanted["name"], wanted, self.path(cloud))
         found = next((one for one in seen.get("nodePools", []) if one["name"] == pool.name), None)
         if found is None:
-            return [Change([Difference("systemPool", None, pool.name)], lambda: pool.create(cloud))]
+            return [Change([Difference("systemPool", None, pool.name)], lambda: pool.create(cloud), essential=True)]
         return [
             replace(change, differences=[replace(one, path=f"systemPool.{one.path}") for one in change.differences])
             for change in ([] if pool.is_busy(found) else pool.changes(cloud, found))

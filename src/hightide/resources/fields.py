@@ -18,7 +18,7 @@ class Difference:
 
 
 def differences(wanted: Any, found: Any, path: str = "") -> Iterator[Difference]:
-    """Only fields that `wanted` sets count. Servers omit empty values, quote big numbers and turn names into URLs."""
+    """Only fields that `wanted` sets count. Servers omit empty values, quote big numbers and swap names and URLs."""
     if isinstance(wanted, dict):
         inner = found if isinstance(found, dict) else {}
         for key, value in wanted.items():
@@ -41,7 +41,8 @@ def _same(wanted: Any, found: Any) -> bool:
     if not wanted or not found:
         return wanted in (None, False, "", "0") and found in (None, False, "", "0")
     one, other = str(wanted), str(found)
-    return one == other or (other.startswith(("https://", "projects/")) and other.endswith(f"/{one}"))
+    is_expanded = other.startswith(("https://", "projects/")) and other.endswith(f"/{one}")
+    return one == other or is_expanded or (one.startswith("projects/") and last_part(one) == other)
 
 
 def merged(base: Any, extra: Any) -> Any:

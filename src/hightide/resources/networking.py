@@ -21,7 +21,9 @@ def cluster_vpc(config: Config) -> Iterator[Resource]:
     vpc, name = config.network, config.network_name
     yield Network.of(config, name, vpc)
     yield Subnetwork.of_cluster(config)
-    yield from _firewall(config, name, vpc, [vpc.cidr, vpc.pods_cidr])
+    if vpc.proxy_cidr:
+        yield Subnetwork.of_proxies(config)
+    yield from _firewall(config, name, vpc, list(filter(None, [vpc.cidr, vpc.pods_cidr, vpc.proxy_cidr])))
     if vpc.nat and not vpc.existing:
         yield Router.of(config, name)
     if (access := config.service_access) and not access.existing:
@@ -42,7 +44,8 @@ def extra_vpcs(config: Config) -> Iterator[Resource]:
             yield from _firewall(config, nic.network, source, [nic.cidr or ""], source.count > 1)
         if source.nat and not source.existing:
             yield Router.of(config, nic.network)
-        yield from _pod_network(config, nic)
+        if source.pod_networks:
+            yield from _pod_network(config, nic)
 
 
 def _firewall(

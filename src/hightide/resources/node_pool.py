@@ -136,6 +136,7 @@ class NodePool(Resource):
                 [Difference("nodes", max(off), wanted)],
                 lambda: self._start(cloud, "set_node_pool_size", name=self._path, node_count=wanted),
                 [self.name] if max(off) > wanted else [],
+                essential=min(off) < wanted,
             )
         ]
 

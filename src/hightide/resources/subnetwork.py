@@ -9,7 +9,7 @@ from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, marked_description
 from hightide.resources.compute import ComputeResource, network_path
 from hightide.resources.fields import differences
-from hightide.spec.config import Config
+from hightide.spec.config import Config, fit
 from hightide.spec.network import Nic, Vpc
 from hightide.spec.values import Json
 
@@ -30,6 +30,13 @@ class Subnetwork(ComputeResource):
         ]
         fields = {"ipCidrRange": vpc.cidr, "privateIpGoogleAccess": True, "secondaryIpRanges": ranges}
         return cls._of(config, config.subnet_name, config.network_name, vpc, fields)
+
+    @classmethod
+    def of_proxies(cls, config: Config) -> Self:
+        vpc = config.network
+        fields = {"ipCidrRange": vpc.proxy_cidr, "purpose": "REGIONAL_MANAGED_PROXY", "role": "ACTIVE"}
+        name = vpc.proxy_subnet or fit(f"{config.subnet_name}-proxy", 63)
+        return cls._of(config, name, config.network_name, vpc, fields)
 
     @classmethod
     def of_nic(cls, config: Config, nic: Nic) -> Self:

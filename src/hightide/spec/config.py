@@ -228,6 +228,7 @@ class Config(Model):
     def _range_rules(self) -> Rules:
         network, pools = self.network, [self.cluster.system_pool.as_pool(), *self.pools]
         own = [] if network.existing else [network.cidr, network.pods_cidr, network.services_cidr]
+        own += [network.proxy_cidr] if network.proxy_cidr else []
         if own:
             if (nodes := sum(map(self.most_nodes, pools))) > usable_addresses(network.cidr):
                 yield ("network", "cidr"), f"{network.cidr} is too small for {nodes:,} nodes; widen it"

@@ -82,6 +82,10 @@ class Network(Vpc):
     """The name of the subnet's secondary range for pods."""
     services_range: Name = "services"
     """The name of the subnet's secondary range for Services."""
+    proxy_cidr: Cidr | None = None
+    """The range of a proxy-only subnet, which regional Gateways and load balancers need."""
+    proxy_subnet: Name | None = None
+    """That subnet's name; by default SUBNET-proxy."""
     nat: bool = True
     """Gives private nodes a way out, on a VPC that hightide creates. Without it, set `mirror`."""
     service_access: ServiceAccess | None = None
@@ -89,12 +93,17 @@ class Network(Vpc):
 
     def broken_rules(self) -> Rules:
         yield from super().broken_rules()
+        if self.proxy_subnet and not self.proxy_cidr:
+            yield "proxy_subnet", "needs `proxy_cidr`"
         if self.existing:
+            if self.proxy_cidr:
+                yield "proxy_cidr", "an existing VPC is never changed; create the subnet there"
             for key in ("name", "subnet"):
                 if getattr(self, key) is None:
                     yield key, "is required for an existing network"
             return
         ranges = {"cidr": self.cidr, "pods_cidr": self.pods_cidr, "services_cidr": self.services_cidr}
+        ranges |= {"proxy_cidr": self.proxy_cidr} if self.proxy_cidr else {}
         for (key, cidr), (other_key, other) in combinations(ranges.items(), 2):
             if overlap(cidr, other):
                 yield other_key, f"{other} overlaps `{key}`, {cidr}; give each its own range"
@@ -130,6 +139,8 @@ class ExtraNetwork(Vpc):
     """An RDMA VPC's network profile. `roce-metal` makes its own subnet."""
     nat: bool = False
     """Adds a router with NAT to each VPC."""
+    pod_networks: bool = True
+    """Makes a `Network` object for each NIC. Turn it off where pods claim the NICs through DRA."""
     kubernetes_names: list[Annotated[Name, Field(max_length=41)]] = Field(default_factory=list)
     """Names of the `Network` objects, one per NIC; by default gvnic-1… and rdma-0…."""
 
