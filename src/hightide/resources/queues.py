@@ -83,7 +83,7 @@ def queues(config: Config, released: Mapping[str, Release], hold: bool) -> Itera
     yield from (KubernetesObject.of(config, _flavor(pool), kueue) for pool in _pools(config))
     if resources := sorted({pool.resource or "" for pool in config.pools if pool.capacity == "queued"}):
         # Queued pools get nodes only for a ProvisioningRequest, which this has Kueue make.
-        spec = {"provisioningClassName": "queued-provisioning.gke.io", "managedResources": resources}
+        spec: Json = {"provisioningClassName": "queued-provisioning.gke.io", "managedResources": resources}
         yield KubernetesObject.of(config, manifest(API, "ProvisioningRequestConfig", _PROVISIONING, spec=spec), kueue)
         parameters = {"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": _PROVISIONING}
         spec = {"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters}
