@@ -9,6 +9,7 @@ from typing import Any
 
 from prefect import State, get_run_logger
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import TerminationSignal as TerminationSignal
 from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
 from prefect.states import Completed, Crashed, Failed

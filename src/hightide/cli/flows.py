@@ -23,7 +23,7 @@ def hush_prefect() -> None:
 def run_flow(name: str, run: Run, source: str, delete_data: bool = False, **parameters: Any) -> Summary:
     hush_prefect()
     with prefect_api(), progress() as run.report:
-        from hightide.tasks.session import Invocation, flush_to_server, invocation
+        from hightide.tasks.session import Invocation, TerminationSignal, flush_to_server, invocation
 
         flow, called = getattr(importlib.import_module(f"hightide.flows.{name}"), name), Invocation(run, delete_data)
         invocation.set(called)
@@ -32,6 +32,8 @@ def run_flow(name: str, run: Run, source: str, delete_data: bool = False, **para
             # Pasted text may hold secrets, which a parameter would put in Prefect.
             shown = run.config.name if "\n" in source else source[:200]
             state = asyncio.run(flow(shown, run.cloud.connection.simulated, **parameters, return_state=True))
+        except TerminationSignal as stop:
+            raise SystemExit(128 + stop.signal) from None
         except Exception as error:
             if not (called.summary or called.error):
                 raise NoServer(f"Prefect could not run the flow: {error}") from None
