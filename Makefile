@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SOURCES := src/hightide configs deployments flows tasks
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: install demo test soak bench lint schema constraints
+.PHONY: install demo test soak bench lint installed-demo schema constraints
 
 demo: install
 	$(BIN)/hightide demo
@@ -21,8 +21,18 @@ bench: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p hightide
+	$(BIN)/mypy -p hightide -p benchmarks
 	$(BIN)/lint-imports
+
+# The demo as a user would install it: outside the checkout, from a wheel and from the last commit's git URL.
+installed-demo: install
+	@set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	git clone --quiet . "$$scratch/source"; \
+	$(BIN)/python -m build --outdir "$$scratch" "$$scratch/source" > /dev/null; \
+	for source in "$$(ls "$$scratch"/*.whl)[sandbox]" "hightide[sandbox] @ git+file://$(CURDIR)"; do \
+	  $(PYTHON) -m venv --clear "$$scratch/venv"; \
+	  (cd "$$scratch" && venv/bin/pip install --quiet "$$source" && venv/bin/hightide demo); \
+	done
 
 schema: install
 	$(BIN)/python -m hightide.spec.schema

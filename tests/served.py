@@ -79,7 +79,7 @@ class Prefect:
             with suppress(psutil.TimeoutExpired):
                 process.wait(20)
             kill([process, *family])
-            print(log.read_text()[-12_000:])
+            print(*(line for line in log.read_text().splitlines() if "| Task run" not in line), sep="\n")
 
     def serving(self):
         return self.process("hightide", "serve", says="# Serving")

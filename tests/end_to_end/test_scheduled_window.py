@@ -11,6 +11,7 @@ from datetime import timedelta
 
 import httpx
 import pytest
+from prefect.workers.process import ProcessWorker
 
 from hightide.cloud.record import now
 from hightide.sandbox import programs
@@ -228,7 +229,9 @@ def test_a_window_runs_on_a_teams_postgresql_server_with_two_workers(sandbox, tm
         )
         stack.enter_context(team.process("prefect", "server", "start", "--no-ui", "--host=127.0.0.1", "--port", port))
         eventually(is_up)
-        assert team.run("prefect", "work-pool", "create", "team", "--type", "process").returncode == 0
+        # Not with `prefect work-pool create`, for which the server fetches its templates from the internet.
+        template = ProcessWorker.get_default_base_job_template()
+        team.post("/work_pools/", {"name": "team", "type": "process", "base_job_template": template})
         deployed = team.run("prefect", "--no-prompt", "deploy", "--all", cwd=REPOSITORY)
         assert deployed.returncode == 0, deployed.stdout
         for name in "one", "two":
