@@ -192,6 +192,13 @@ def test_a_running_cluster_is_judged_by_its_own_version(sandbox, monkeypatch):
     assert "gcloud container clusters upgrade llm" in failure.reason
 
 
+def test_a_running_cluster_moves_only_to_a_channel_that_has_its_version(sandbox, monkeypatch):
+    only(monkeypatch, "version")
+    Rig(sandbox, []).up()
+    for channel, status in ("rapid", "passed"), ("stable", "warning"):
+        assert Rig(sandbox, [], cluster={"channel": channel}).check().on("version", "channel").status == status
+
+
 def test_the_network_quota_is_one_short(sandbox):
     extra = [{"name": "fast", "count": 4, "cidr": "192.168.0.0/16"}]
     rig = Rig(sandbox, extra_networks=extra).given({"kind": "network", "name": "default"})

@@ -1,10 +1,12 @@
 """Applying A and then B ends where a fresh B does, for pairs of configurations drawn from a seed."""
 
+import asyncio
 import random
 
 import pytest
 from pydantic import ValidationError
 
+from hightide.lifecycle.bring_up import run_preflight
 from hightide.resources.cluster import Cluster
 from hightide.resources.fields import at, without
 from hightide.resources.node_pool import zone_sizes
@@ -57,6 +59,7 @@ POOLS = {
         "pods": [{}, {"max_pods": 16}],
     },
 }
+SIDE = {"name": "side", "cidr": "172.16.0.0/20"}
 RULE = {"name": "ssh", "ranges": ["10.0.0.0/8"], "allow": ["tcp:22"]}
 CLUSTER = {
     "labels": [{}, {"labels": {"env": "dev"}}, {"labels": {"env": "prod", "cost": "ml"}}],
@@ -75,10 +78,7 @@ CLUSTER = {
         {"cluster": {"system_pool": {"nodes": 2, "machine_type": "n2-standard-8"}}},
         {"cluster": {"system_pool": {"name": "base"}}},
     ],
-    "extra": [
-        {"extra_networks": [{"name": "side", "cidr": "172.16.0.0/20"} | more]}
-        for more in ({}, {"count": 2}, {"mtu": 8244}, {"nat": True})
-    ],
+    "extra": [{"extra_networks": [SIDE | more]} for more in ({}, {"count": 2}, {"mtu": 8244}, {"nat": True})],
 }
 
 
@@ -102,18 +102,21 @@ def draw(rng, earlier=None):
 
 
 def apply(config):
-    """As a person would: read the plan, and give `--replace` for whatever it says needs that."""
+    """As a person would: read the plan and preflight, and give `--replace` for whatever they say needs that."""
     refused = [f"{one.kind}/{one.name}" for one in rig.plan(config, cloud_only=True).changes if one.action == "refuse"]
-    rig.must_be_up(config, cloud_only=True, replacing=refused, evict=True)
+    findings = asyncio.run(run_preflight(rig.run_of(config)))
+    assert [one for one in findings if one.status == "failed"] == []
+    refused += ["cluster/test" for one in findings if "--replace cluster/test" in one.reason]
+    rig.must_be_up(config, cloud_only=True, replacing=refused, evict=True, skip_preflight=True)
     assert rig.plan(config, cloud_only=True).changes == []
 
 
 def state(sandbox, config):
-    """Everything in the cloud but the record's bucket, and what tells only how a resource began."""
+    """The cloud, without the record's bucket, GKE's own firewall rules and what tells only how a resource began."""
     found = {}
     for path, entry in sandbox.snapshot(stable=True).items():
         body = entry.get("body", {})
-        if entry["name"] == config.state_bucket_name:
+        if entry["name"] == config.state_bucket_name or entry["name"].startswith("gke-"):
             continue
         if entry["kind"] == "node_pool":
             scales = body.get("autoscaling", {}).get("enabled")
@@ -151,16 +154,68 @@ def sizes(config):
     }
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 20))])
+def assert_converges(sandbox, first, second):
+    """Returns the writes of A and then B."""
+    states = []
+    for history in [second], [first, second]:
+        sandbox.reset()
+        sandbox.play({"kubernetes": False, "durations": INSTANT})
+        for config in history:
+            apply(config)
+        states.append(state(sandbox, second))
+    assert states[1] == states[0]
+    return rig.writes(sandbox.requests())
+
+
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 20))])
 def test_a_and_then_b_ends_where_a_fresh_b_does(google, seed):
     rng = random.Random(seed)
     first, picks = draw(rng)
     second, _ = draw(rng, picks)
-    states = []
-    for history in [first, second], [second]:
-        google.reset()
-        google.play({"kubernetes": False, "durations": INSTANT})
-        for config in history:
-            apply(config)
-        states.append(state(google, second))
-    assert states[0] == states[1]
+    assert_converges(google, first, second)
+
+
+def test_every_kind_of_update_in_place_ends_where_a_fresh_start_does(google):
+    """Whatever the seeds happen to draw, each write that changes a resource is sent here."""
+    cpu, elastic = rig.CPU, rig.CPU | {"name": "elastic"}
+    first = rig.config_of(
+        pools=[cpu, elastic],
+        network={"cidr": "10.0.0.0/20", "firewall": [RULE | {"target_tags": ["ml"]}]},
+        addons={"ray": "managed"},
+    )
+    marks = {"labels": {"team": "a"}, "taints": [{"key": "team"}], "auto_repair": False, "disk": {"size_gb": 200}}
+    second = rig.config_of(
+        pools=[
+            cpu | marks | {"machine_type": "n2-standard-16", "nodes": 2},
+            elastic | {"autoscale": {"min": 1, "max": 3}, "zones": ["us-central1-a", "us-central1-c"]},
+        ],
+        network={"routing": "global", "firewall": [RULE | {"allow": ["tcp", "icmp"], "priority": 900}]},
+        extra_networks=[SIDE],
+        cluster={
+            "csi": ["filestore"],
+            "channel": "rapid",
+            "system_pool": {"nodes": 2},
+            "maintenance_exclusions": [
+                {"name": "freeze", "start": "2040-01-01T00:00Z", "end": "2040-01-02T00:00Z", "scope": "no-upgrades"}
+            ],
+        },
+        labels={"env": "dev"},
+        authorized_cidrs=["203.0.113.7/32"],
+    )
+    assert "DELETE" not in {one["method"] for one in assert_converges(google, first, second)}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"extra_networks": [SIDE | {"nat": True}]}, {"extra_networks": [SIDE | {"mtu": 8244}]}),
+        (
+            {"extra_networks": [SIDE | {"kind": "rdma", "count": 4}]},
+            {"extra_networks": [SIDE | {"kind": "rdma", "count": 2}]},
+        ),
+        ({}, {"network": {"subnet": "renamed"}}),
+    ],
+    ids=["a VPC is replaced while its router goes", "subnets are split anew", "the cluster's subnet is renamed"],
+)
+def test_what_goes_makes_way_for_what_comes(google, first, second):
+    assert_converges(google, *(rig.config_of(pools=[rig.CPU], **keys) for keys in (first, second)))

@@ -28,6 +28,9 @@ from hightide.spec.loading import as_data
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Slice, slices
 
+# What goes may have been renamed, and must leave no gap: these kinds wait for those that could take their place.
+_SUCCESSOR_FIRST = {"node_pool": "cluster", "firewall": "firewall", "iam_grant": "iam_grant"}
+
 
 @dataclass(frozen=True)
 class Intent:
@@ -135,8 +138,8 @@ class _BringUp:
             )
         parts = [one for one in everything if one.is_placed and intent.covers(one)]
         gone = [] if intent.unattended else await in_thread(departed, run, record, graph, intent.window)
-        gone = [one for one in gone if not (intent.cloud_only and one.in_cluster)]
         doomed = [one for one in gone if not one.holds_data] + to_replace(graph, intent.replacing)
+        doomed = [one for one in doomed if not (intent.cloud_only and one.in_cluster)]
         if pools := [pool for one in doomed for pool in one.stops_pods_on]:
             await in_thread(self.reconciler.permit, pools)
         wanted = await self._wanted(graph, parts)
@@ -215,19 +218,11 @@ class _BringUp:
         keeps_cluster = all(one.kind != "cluster" for one in doomed)
         doomed = [one for one in doomed if keeps_cluster or not (one.in_cluster and one.key in graph)]
         needs = removal_needs(doomed)
-        cluster = [key for key in graph if key.startswith("cluster/")]
-        pools = [key for key in graph if key.startswith("node_pool/")]
+        staying = graph.keys() - {one.key for one in doomed}
         for one in doomed:
-            if one.kind == "node_pool":
-                # A renamed system pool goes only once its successor is there.
-                after = cluster if keeps_cluster else []
-            elif one.key in graph or one.in_cluster or one.kind == "cluster":
-                after = []
-            else:
-                # What has left the configuration may be in use until the pools that used it have changed.
-                after = cluster + pools
+            successors = [key for key in staying if graph[key].kind == _SUCCESSOR_FIRST.get(one.kind)]
             yield Step(
-                f"remove/{one.key}", partial(self._remove, one), [f"remove/{key}" for key in needs[one.key]], after
+                f"remove/{one.key}", partial(self._remove, one), [f"remove/{key}" for key in needs[one.key]], successors
             )
 
     async def _remove(self, resource: Resource) -> Outcome:
@@ -240,12 +235,17 @@ class _BringUp:
 
     def _resource_steps(self, wanted: Graph, parts: list[Slice], removals: list[Step]) -> Iterator[Step]:
         by_name = {one.name: one for one in parts}
-        # A renamed pool needs its reservation back, and a renamed volume its claim's name.
+        # A renamed pool needs its reservation back.
         pools_gone = [step.key for step in removals if step.key.startswith("remove/node_pool/")]
+        subnets_gone = [step.key for step in removals if step.key.startswith("remove/subnetwork/")]
+        keeps_cluster = all(step.key != f"remove/cluster/{self.run.config.cluster_name}" for step in removals)
         for key, one in wanted.items():
             needs = [*one.needs, f"remove/{key}"]
             if isinstance(one, NodePool):
                 yield Step(key, partial(self._ensure_pool, one, by_name[one.name]), needs, pools_gone)
+            elif one.kind == "subnetwork" and not (keeps_cluster and one.name == self.run.config.subnet_name):
+                # Its range may overlap that of a subnet that is going.
+                yield Step(key, partial(self._ensure, one), needs, subnets_gone)
             else:
                 # Ray's workers would take the chips that the checks need.
                 checks = [need.replace("node_pool/", "slice/") for need in one.needs] if "/RayCluster/" in key else []

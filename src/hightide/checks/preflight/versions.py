@@ -7,6 +7,7 @@ from hightide.checks.preflight.findings import finding, judge
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import GKE
 from hightide.cloud.record import Check
+from hightide.resources.fields import at
 from hightide.spec.config import Config
 from hightide.spec.storage import BucketVolume
 
@@ -29,7 +30,10 @@ def _floors(config: Config) -> Iterator[tuple[str, str]]:
 
 async def check(scene: Scene) -> list[Check]:
     config, checks = scene.config, []
-    if version := (await scene.our_cluster() or {}).get("currentMasterVersion"):
+    cluster = await scene.our_cluster() or {}
+    if version := cluster.get("currentMasterVersion"):
+        if config.cluster.channel not in ("none", at(cluster, "releaseChannel.channel", "").lower()):
+            checks.append(await _may_change_channel(scene, version))
         upgrade = f"gcloud container clusters upgrade {config.cluster_name} --master --location={config.location}"
         remedy = f"run `{upgrade} --cluster-version=VERSION`"
     else:
@@ -45,6 +49,17 @@ async def check(scene: Scene) -> list[Check]:
         reason = f"it needs GKE {floor} or later; {remedy}"
         checks.append(judge(feature, _numbers(version) >= _numbers(floor), floor, version, reason))
     return checks
+
+
+async def _may_change_channel(scene: Scene, version: str) -> Check:
+    """Only a warning, since `--replace` gets round it."""
+    config, (_, offered) = scene.config, await _first_version(scene)
+    reason = (
+        f"GKE moves a cluster only to a channel that has its minor version, and {config.cluster.channel} has not; "
+        f"keep the channel until it has, or give `--replace cluster/{config.cluster_name}`"
+    )
+    has_it = _numbers(version)[:2] in [_numbers(one)[:2] for one in offered]
+    return judge("channel", has_it, version, ", ".join(offered), reason, "warning")
 
 
 async def _first_version(scene: Scene) -> tuple[str | None, list[str]]:

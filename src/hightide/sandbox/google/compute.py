@@ -72,6 +72,19 @@ def remove_peering(call: Call) -> Json:
     return operate(call, network, "removePeering", lambda: call.cloud.remove(peering), kind="peering")
 
 
+@api.route("PUT", FIREWALLS.route + "/{name}", "compute.firewalls.update", "Firewall")
+@once
+def update_firewall(call: Call) -> Json:
+    """Unlike a patch, it resets the fields that the request leaves out."""
+    rule = FIREWALLS.target(call)
+    for key in "name", "network", "direction":
+        if last(call.body.get(key, rule.body[key])) != last(rule.body[key]):
+            raise invalid(f"resource.{key}", call.body[key], "This field cannot be modified.")
+    if ("allowed" in call.body) != ("allowed" in rule.body):
+        raise invalid("resource.allowed", "", "A rule cannot change between allowing and denying.")
+    return FIREWALLS.change(call, rule, "update", {key: call.body.get(key) for key in FIREWALLS.mutable})
+
+
 @api.route(
     "POST",
     SUBNETWORKS.route + "/{name}/expandIpCidrRange",
