@@ -2,12 +2,16 @@ import pytest
 from google.cloud import container_v1
 from google.protobuf.json_format import ParseDict
 
+from hightide.spec.network import overlap
 from hightide.spec.slices import Naming, slices
+from tests.rig import bodies
 from tests.spec.minimal import blueprint, module, pool, problems, read, warned
 
 SHARING = "gpu_sharing_config: {gpu_sharing_strategy: TIME_SHARING, max_shared_clients_per_gpu: 3}"
 SPECIFIC = "reservation_affinity: {consume_reservation_type: SPECIFIC_RESERVATION, specific_reservations: [{%s}]}"
 A4X = "name: sb\nmachine_type: a4x-highgpu-4g\nzones: [us-central1-a]\nnum_node_pools: 2\nstatic_node_count: 18\n"
+NODES = "{subnet_name: nodes, subnet_ip: 10.0.0.0/20}"
+PROXIES = "{subnet_name: proxies, subnet_ip: 10.1.0.0/23, purpose: REGIONAL_MANAGED_PROXY, role: ACTIVE}"
 RDMA = """
     network_name: test-rdma-net
     network_profile: https://www.googleapis.com/compute/beta/projects/$(vars.project_id)/global/networkProfiles/$(vars.zone)-vpc-roce
@@ -110,6 +114,27 @@ def test_rdma_vpc_joined_with_concat():
         "gvnic-1",
         *(f"rdma-{n}" for n in range(8)),
     ]
+
+
+def test_nics_that_only_a_pool_lists_are_left_for_pods_to_claim():
+    theirs = "additional_networks: [{network: theirs, subnetwork: side}]"
+    for cluster, objects in ("", []), (theirs, ["GKENetworkParamSet/gvnic-1", "Network/gvnic-1"]):
+        config = read(blueprint(pool(f"name: p\n{theirs}"), cluster)).config
+        nics = bodies(config, "node_pool")["p"]["networkConfig"]["additionalNodeNetworkConfigs"]
+        assert nics == [{"network": "theirs", "subnetwork": "side"}]
+        assert [name for name in bodies(config, "kubernetes_object") if "Network" in name] == objects
+
+
+def test_a_proxy_only_subnet_is_made_and_kept_clear_of_service_access():
+    text = blueprint(module("network/private-service-access", use="network"))
+    config = read(text.replace("subnetwork_name: nodes", f"subnetworks: [{NODES}, {PROXIES}]")).config
+    subnet = bodies(config, "subnetwork")["proxies"]
+    assert (subnet["ipCidrRange"], subnet["purpose"], subnet["role"]) == (
+        "10.1.0.0/23",
+        "REGIONAL_MANAGED_PROXY",
+        "ACTIVE",
+    )
+    assert not overlap(config.service_access.cidr, subnet["ipCidrRange"])
 
 
 def test_existing_shared_vpc_account_and_bucket():
@@ -217,7 +242,13 @@ def test_manifests(tmp_path):
         (pool("static_node_count: 2\nautoscaling_total_max_nodes: 5"), "static_node_count:", "excludes autoscaling"),
         (pool("machine_type: ct6e-standard-4t\nplacement_policy: {tpu_topology: 3x3}"), "placement_policy:", "not 3x3"),
         (pool(SPECIFIC % "name: r" + "\nspot: true"), "spot:", "`reservation` or `capacity`"),
-        (pool("additional_networks: [{network: a, subnetwork: b}]"), "additional_networks:", "among the cluster's"),
+        (module("network/vpc", f"subnetworks: [{NODES}, {NODES}]\nnetwork_name: b", ""), "subnetworks:", "one subnet"),
+        (module("network/vpc", f"subnetworks: [{PROXIES}]\nnetwork_name: b", ""), "subnetworks:", "one subnet"),
+        (
+            module("network/vpc", f"subnetworks: [{NODES}, {PROXIES}]\nnetwork_name: b", ""),
+            "subnetworks:",
+            "other than",
+        ),
         (pool("static_node_count: 300"), "- id: network", "too small for 302 nodes"),
         (pool() + pool(), "- id: pool", "this id is taken"),
         (module("scheduler/gke-cluster", use="network"), "- id: it", "second cluster"),

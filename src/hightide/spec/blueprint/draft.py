@@ -80,6 +80,8 @@ class Draft:
     # What can be settled only once every module is read.
     cluster_account: At | None = None
     pool_accounts: list[At] = field(default_factory=list)
+    on_nodes: set[str] = field(default_factory=set)
+    """The extra networks that pools list."""
     used_policies: set[str] = field(default_factory=set)
     zones: list[At] = field(default_factory=list)
     storage_networks: list[At] = field(default_factory=list)

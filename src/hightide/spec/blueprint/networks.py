@@ -2,14 +2,14 @@
 
 import re
 from ipaddress import IPv4Network
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from hightide.spec.blueprint.draft import At, Draft, Vpc, last_part, slug
 from hightide.spec.blueprint.firewall import Rule
 from hightide.spec.blueprint.functions import cidrsubnet
-from hightide.spec.blueprint.module import Enum, Module, Settings, Texts, ignored, refused
+from hightide.spec.blueprint.module import ENUM, Enum, Module, Settings, Texts, ignored, refused
 from hightide.spec.blueprint.vpcs import Interface, existing_vpc, register
 from hightide.spec.model import Model
 from hightide.spec.values import Cidr, Count, Json, Positive, Text
@@ -32,8 +32,12 @@ class Subnet(Model):
     subnet_flow_logs: bool = refused("flow logs cannot be turned on", False)
     stack_type: Enum = refused(_IPV4_ONLY, "IPV4_ONLY")
     ipv6_access_type: Any = refused(_IPV4_ONLY)
-    purpose: Any = refused("the subnet is for nodes")
-    role: Any = refused("the subnet is for nodes")
+    purpose: Annotated[Literal["PRIVATE", "REGIONAL_MANAGED_PROXY"], ENUM] | None = None
+    role: Enum = refused("the proxy-only subnet is the active one", "ACTIVE")
+
+    @property
+    def is_for_proxies(self) -> bool:
+        return self.purpose == "REGIONAL_MANAGED_PROXY"
 
 
 class Range(Model):
@@ -116,11 +120,7 @@ class OneVpc(OrdinaryNetwork):
     def translate(self, module: Module, draft: Draft) -> Json:
         name = self.network_name or f"{self.prefix(draft)}-net"
         default = Subnet(subnet_name=self.subnetwork_name or f"{self.prefix(draft)}-primary-subnet")
-        first, *others = self.subnetworks or [default]
-        if others:
-            module.refuse(("subnetworks", 1), "is not supported: a VPC gets one subnet")
-        if first.subnet_region not in (None, draft.region):
-            module.refuse(("subnetworks", 0, "subnet_region"), f"must be the deployment's, {draft.region}")
+        first, proxies = (self.subnetworks or [default])[0], self._proxies(module)
         bits = self.default_primary_subnetwork_size if first.new_bits is None else first.new_bits
         subnet, cidr = first.subnet_name, first.subnet_ip or cidrsubnet(self.network_address_range, bits, 0)
         shared = self.common(module) | {
@@ -128,10 +128,10 @@ class OneVpc(OrdinaryNetwork):
             "cidr": module.at("subnetworks" if self.subnetworks else "default_primary_subnetwork_size", cidr),
         }
         named, secondary = module.at("network_name", name), self._secondary(module, subnet)
-        ranges = [cidr, *(at.value for at in secondary.values())]
+        ranges = [cidr, *(at.value for at in secondary.values()), *([proxies["proxy_cidr"].value] if proxies else [])]
         as_extra, as_main, rules = (
             shared | {"network": named},
-            shared | {"name": named},
+            shared | {"name": named} | proxies,
             self.rules(module, name, self.network_address_range),
         )
         register(
@@ -146,6 +146,24 @@ class OneVpc(OrdinaryNetwork):
             "subnetwork_stack_type": "IPV4_ONLY",
             "instance_additional_networks": [_interface(draft, name, subnet, self.nic_type)],
         }
+
+    def _proxies(self, module: Module) -> Json:
+        """The nodes' subnet comes first, and only a proxy-only one may follow."""
+        found: Json = {}
+        for index, one in enumerate(self.subnetworks):
+            where = "subnetworks", index
+            if one.subnet_region not in (None, module.draft.region):
+                module.refuse((*where, "subnet_region"), f"must be the deployment's, {module.draft.region}")
+            if index > 1 or one.is_for_proxies != (index == 1):
+                module.refuse(where, "is not supported: a VPC gets one subnet for nodes, and then a proxy-only one")
+            elif one.is_for_proxies and not one.subnet_ip:
+                module.refuse(where, "needs `subnet_ip`")
+            elif one.is_for_proxies:
+                found = {
+                    "proxy_subnet": module.at(where, one.subnet_name),
+                    "proxy_cidr": module.at(where, one.subnet_ip),
+                }
+        return found
 
     def _secondary(self, module: Module, subnet: str) -> dict[str, At]:
         setting = "secondary_ranges" if self.secondary_ranges else "secondary_ranges_list"

@@ -242,9 +242,7 @@ class NodePool(Settings):
 
     def _networks(self, module: Module) -> At:
         names = [vpc.name for vpc in extra_networks(module, self.additional_networks)]
-        for name in names:
-            if name not in module.draft.attached:
-                module.refuse("additional_networks", f"`{name}` must be among the cluster's `additional_networks` too")
+        module.draft.on_nodes.update(names)
         if self.enable_dranet and names:
             module.refuse("enable_dranet", "makes its own networks; remove `additional_networks`")
         return module.at("enable_dranet", "auto") if self.enable_dranet else module.at("additional_networks", names)

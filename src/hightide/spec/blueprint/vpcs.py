@@ -5,7 +5,7 @@ from typing import Any
 from hightide.spec.blueprint.draft import At, Draft, Vpc, last_part, slug
 from hightide.spec.blueprint.module import Enum, Module
 from hightide.spec.model import Model
-from hightide.spec.values import Text
+from hightide.spec.values import Json, Text
 
 MAX_NETWORKS = 64
 
@@ -79,15 +79,18 @@ def finish_networks(draft: Draft) -> None:
     extras = [vpc for vpc in draft.vpcs if vpc is not main]
     draft.config["extra_networks"], numbers = [], {"gvnic": 1, "rdma": 0}
     for vpc in sorted(extras, key=lambda vpc: order.index(vpc.name) if vpc.name in order else len(order)):
-        if vpc.as_extra.get("existing") and vpc.name not in order and not (vpc.firewall or vpc.service_access):
+        is_used = vpc.name in order or vpc.name in draft.on_nodes
+        if vpc.as_extra.get("existing") and not (is_used or vpc.firewall or vpc.service_access):
             continue
-        for at in filter(None, [*vpc.secondary.values(), vpc.service_access]):
+        for at in filter(None, [*vpc.secondary.values(), vpc.service_access, (vpc.as_main or {}).get("proxy_cidr")]):
             draft.problems.append(at.place.problem("is not supported on a VPC other than the cluster's"))
         kind = "rdma" if "kind" in vpc.as_extra else "gvnic"
         usual = [f"{kind}-{numbers[kind] + index}" for index in range(len(vpc.nics))]
         numbers[kind] += len(usual)
         names = draft.attached.get(vpc.name, usual)
-        entry = {"name": vpc.name, "firewall": vpc.firewall, "kubernetes_names": [] if names == usual else names}
+        entry: Json = {"name": vpc.name, "firewall": vpc.firewall, "kubernetes_names": [] if names == usual else names}
+        # The Toolkit makes `Network` objects only for those that the cluster lists. Pods claim the others through DRA.
+        entry["pod_networks"] = vpc.name in order or not is_used
         draft.config["extra_networks"].append(At(vpc.place, vpc.as_extra | entry))
         _need_dataplane_v2(draft, vpc)
 
