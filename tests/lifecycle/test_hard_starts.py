@@ -61,6 +61,7 @@ def test_a_shared_reservation_that_cannot_be_read_is_unverified_and_stops_nothin
     assert [one.status for one in summary.preflight if one.kind == "reservation"] == ["unverified"]
 
 
+@pytest.mark.soak
 def test_sixteen_pools_pass_an_upgrade_and_a_cap_of_five_operations_and_the_invalid_one_fails_at_once(
     sandbox, monkeypatch
 ):

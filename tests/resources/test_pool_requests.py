@@ -1,9 +1,12 @@
 """The examples of Cluster Toolkit's guides to node pools and RDMA VPCs, as configurations with their exact requests."""
 
+from itertools import pairwise
+
 import pytest
 from pydantic import ValidationError
 
 from hightide.resources.fields import merged
+from hightide.resources.graph import Situation, build_graph
 from tests import rig
 from tests.sandbox.rest import INSTANT
 
@@ -337,3 +340,16 @@ def test_a_locked_down_cluster_makes_no_network_or_account_and_pulls_from_the_mi
     jobset = rig.bodies(config, "helm_release")["jobset"]
     assert jobset["chart"] == f"oci://{config.mirror}/registry.k8s.io/jobset/charts/jobset"
     assert jobset["values"]["image"]["repository"] == f"{config.mirror}/registry.k8s.io/jobset/jobset"
+
+
+def test_own_manifests_and_charts_follow_the_add_ons_one_after_another():
+    graph = build_graph(rig.bundled("own-software", addons={"jobset": True}), Situation())
+    order = [
+        "helm_release/jobset",
+        "manifest/driver",
+        "kubernetes_object/Namespace/monitoring",
+        "kubernetes_object/ConfigMap/monitoring/site",
+        "helm_release/metrics",
+    ]
+    assert [key for key, one in graph.items() if one.is_installed] == order
+    assert all(earlier in graph[later].needs for earlier, later in pairwise(order))

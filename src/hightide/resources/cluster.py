@@ -172,7 +172,7 @@ class Cluster(Resource):
             ("maintenancePolicy",): exclude,
         }
         changes = [
-            replace(change, restarts=["*"]) if _restarts_nodes(change) else change
+            replace(change, restarts=["*"]) if change.apply and _restarts_nodes(change) else change
             for change in self.sort(self._differences(seen), updates)
         ]
         for field in *_DRIVERS.values(), "rayOperatorConfig":

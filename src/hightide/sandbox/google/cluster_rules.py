@@ -76,10 +76,10 @@ def build(cloud: Cloud, project: str, location: str, given: Json) -> Cluster:
         "maintenancePolicy": {},
         "networkConfig": {"defaultSnatStatus": {}, "serviceExternalIpsConfig": {}},
         "privateClusterConfig": {},
-        "shieldedNodes": {"enabled": True},
     }
     body = merged(defaults, {key: value for key, value in given.items() if key not in ("nodePools", "nodeConfig")})
     body["addonsConfig"].setdefault("gcePersistentDiskCsiDriverConfig", {"enabled": True})
+    body.setdefault("shieldedNodes", {"enabled": True})
     body |= dict.fromkeys(("initialClusterVersion", "currentMasterVersion", "currentNodeVersion"), version)
     body |= {
         "id": secrets.token_hex(32),
