@@ -78,7 +78,7 @@ def update_firewall(call: Call) -> Json:
     """Unlike a patch, it resets the fields that the request leaves out."""
     rule = FIREWALLS.target(call)
     for key in "name", "network", "direction":
-        if last(call.body.get(key, rule.body[key])) != last(rule.body[key]):
+        if key in call.body and last(call.body[key]) != last(rule.body[key]):
             raise invalid(f"resource.{key}", call.body[key], "This field cannot be modified.")
     if ("allowed" in call.body) != ("allowed" in rule.body):
         raise invalid("resource.allowed", "", "A rule cannot change between allowing and denying.")
