@@ -11,7 +11,7 @@ import httpx
 import tenacity
 from prefect.client.orchestration import PrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Failed, Scheduled
 
@@ -133,7 +133,7 @@ async def _revive(client: PrefectClient, run: FlowRun) -> bool:
         await client.set_flow_run_state(run.id, Failed(message=f"Gave up after {RESTARTS} restarts."), force=True)
         return False
     log.warning("Restarting %s, which was left %s.", run.name, run.state.name)
-    again = Scheduled(scheduled_time=now() + restarts**2 * timedelta(seconds=30), name=_RESTARTING)
+    again: State[Any] = Scheduled(scheduled_time=now() + restarts**2 * timedelta(seconds=30), name=_RESTARTING)
     await client.set_flow_run_state(run.id, again, force=True)
     return True
 
