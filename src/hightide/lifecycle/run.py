@@ -27,9 +27,16 @@ Notifier = Callable[[Config, str, str, str], Awaitable[None]]
 """Takes the configuration, the kind of alert, its subject and its text."""
 
 
-def log_progress(key: str, state: str, detail: str) -> None:
-    if state != "pending":
-        log.info("%s: %s%s", key, state, f" ({detail})" if detail else "")
+def progress_log() -> Callable[[str, str, str], None]:
+    """Logs each change, and not the same line at every poll of a long wait."""
+    latest: dict[str, tuple[str, str]] = {}
+
+    def report(key: str, state: str, detail: str) -> None:
+        if state != "pending" and latest.get(key) != (state, detail):
+            log.info("%s: %s%s", key, state, f" ({detail})" if detail else "")
+        latest[key] = state, detail
+
+    return report
 
 
 async def log_alert(config: Config, kind: str, subject: str, text: str) -> None:
@@ -40,7 +47,7 @@ async def log_alert(config: Config, kind: str, subject: str, text: str) -> None:
 class Run:
     config: Config
     cloud: Cloud
-    report: Callable[[str, str, str], None] = log_progress
+    report: Callable[[str, str, str], None] = field(default_factory=progress_log)
     launch: Launcher = launch_directly
     notify: Notifier = log_alert
     state: State = field(init=False)

@@ -107,7 +107,8 @@ class Teardown:
             if one.is_ours(run.cloud, one.body) and one.path(run.cloud) != run.config.cluster_path:
                 raise Refused(f"the cluster is now {one.path(run.cloud)}, which may be running jobs. Give --evict.")
         cluster = Cluster(run.config.cluster_name, location=run.config.location)
-        if cluster.is_ours(run.cloud, await in_thread(cluster.observe, run.cloud) or {}):
+        seen = await in_thread(cluster.observe, run.cloud)
+        if seen and cluster.is_ours(run.cloud, seen):
             await in_thread(run.view.refuse_if_in_use, ["*"])
 
     async def preview(self) -> tuple[list[Resource], dict[str, str]]:
