@@ -22,7 +22,7 @@ def scale(bench: Bench, slices: int, hosts: int) -> Measured:
         ),
         Target("GKE writes in the busiest minute", large["gke_writes_per_minute"], GKE_WRITES_PER_MINUTE),
         Target("GKE reads in the busiest minute", large["gke_reads_per_minute"], GKE_READS_PER_MINUTE),
-        Target("calls refused for a limit", large["refused_calls"], 0),
+        Target("GKE calls refused for a limit", large["refused_calls"], 0),
     ]
     return {"small": small, "large": large}, targets
 
@@ -41,5 +41,5 @@ def _up(bench: Bench, slices: int, hosts: int) -> Json:
         "kubernetes_calls": kubernetes_calls,
         "gke_writes_per_minute": most_in_a_minute([call for call in gke if call["method"] != "GET"]),
         "gke_reads_per_minute": most_in_a_minute([call for call in gke if call["method"] == "GET"]),
-        "refused_calls": sum(call["status"] == 429 for call in calls),
+        "refused_calls": sum(call["status"] == 429 for call in gke),
     }

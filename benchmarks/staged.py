@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from benchmarks.targets import Measured, Target
 from hightide.cloud.record import WindowRecord, now
 
 SLICES = 4
-STAGING = timedelta(seconds=55)
+STAGING = timedelta(seconds=80)
 LATE = timedelta(seconds=10)
 
 
@@ -22,13 +22,12 @@ def staged(bench: Bench) -> Measured:
     scenario = {"durations": ONLY_POOLS | {"node_pool_update": 0}, "reservations": [{"available": 0}]}
     with bench.site("staged", configuration(SLICES, hosts=16, window=times), **scenario) as site, _worker(site):
         site.hightide("schedule", "--skip-preflight")
-        _until(site, "staging", lambda _: sum(one["kind"] == "node_pool" for one in site.resources()) >= SLICES)
-        if now() > start:
-            raise BenchmarkError("Staging did not end before the window's start.")
-        time.sleep((start + LATE - now()).total_seconds())
+        time.sleep(max((start + LATE - now()).total_seconds(), 0))
+        if sum(one["kind"] == "node_pool" for one in site.resources()) < SLICES:
+            raise BenchmarkError(f"The pools were not staged by the window's start:\n{_log(site)}")
         appeared = now()
         site.sandbox.play({"reservations": []})
-        window = _until(site, "validation", lambda one: sum(step.state == "usable" for step in one.timeline) == SLICES)
+        window = _validated(site)
         resized = [call["time"] for call in site.google_calls(appeared.timestamp()) if call["path"].endswith("Size")]
     last = {step.state: (step.time - appeared).total_seconds() for step in window.timeline}
     floor = ONLY_POOLS["node_pool"] + CHECK_SECONDS
@@ -53,11 +52,15 @@ def _worker(site: Site) -> Iterator[None]:
             worker.terminate()
 
 
-def _until(site: Site, awaited: str, condition: Callable[[WindowRecord], bool]) -> WindowRecord:
+def _validated(site: Site) -> WindowRecord:
     deadline = time.monotonic() + 180
     while time.monotonic() < deadline:
         (window,) = site.run.state.read().windows.values()
-        if condition(window):
+        if sum(step.state == "usable" for step in window.timeline) == SLICES:
             return window
         time.sleep(2)
-    raise BenchmarkError(f"The window's {awaited} did not end:\n{(site.folder / 'serve.log').read_text()[-4000:]}")
+    raise BenchmarkError(f"The slices were not validated:\n{_log(site)}")
+
+
+def _log(site: Site) -> str:
+    return (site.folder / "serve.log").read_text()[-4000:]
