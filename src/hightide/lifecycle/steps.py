@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
 from hightide.cloud.errors import HightideError, LockLost, Transient
 from hightide.resources.loop import Outcome
@@ -56,6 +57,8 @@ async def launch_directly(step: Step, upstream: list[Result], pause: float) -> R
 async def run_steps(
     steps: Sequence[Step], launch: Launcher, report: Callable[[str, str, str], None], pause: float
 ) -> dict[str, Result]:
+    # Steps in a cycle would wait for ever, holding the lock.
+    TopologicalSorter({step.key: [*step.needs, *step.after] for step in steps}).prepare()
     tasks: dict[str, asyncio.Task[Result]] = {}
 
     async def run(step: Step) -> Result:

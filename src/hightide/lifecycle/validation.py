@@ -207,8 +207,8 @@ def shortfall(one: Slice, nodes: list[Json]) -> str | None:
     if unready := [name_of(node) for node in nodes if not is_ready(node)]:
         return f"node {', '.join(sorted(unready)[:8])} is not Ready"
     pool = one.pool
-    least = (pool.autoscale.min if pool.autoscale and not pool.waits_for_pods else 0) if pool.scales else one.nodes
-    wanted = max(least, pool.hosts if nodes else 0)
+    per_zone = pool.autoscale.min if pool.autoscale and not pool.waits_for_pods else 0
+    wanted = max(per_zone * len(one.zones) if pool.scales else one.nodes, pool.hosts if nodes else 0)
     return f"{len(nodes)} of its {wanted} nodes are there" if len(nodes) < wanted else None
 
 
