@@ -180,7 +180,7 @@ class Runner:
             for container in pod["status"].get("containerStatuses", []):
                 if (waiting := at(container, "state.waiting", {})).get("reason") in _PULL_FAILURES:
                     return Failure("image", f"{_host(pod)} cannot pull its image: {waiting.get('message')}")
-            message = self._warning(name_of(pod), "FailedMount", "FailedAttachVolume")
+            message = _has_volumes(pod) and self._warning(name_of(pod), "FailedMount", "FailedAttachVolume")
             # A new IAM grant can take seven minutes to reach a mount, so a denial gets the whole timeout.
             if message and "PermissionDenied" not in message:
                 return Failure("mount", f"{_host(pod)} cannot mount a volume: {message}")
@@ -203,6 +203,11 @@ class Runner:
 def _host(pod: Json, log: str = "") -> Host:
     index = at(pod, "metadata.annotations", {}).get("batch.kubernetes.io/job-completion-index", 0)
     return Host(int(index), pod["spec"].get("nodeName", "no node"), log)
+
+
+def _has_volumes(pod: Json) -> bool:
+    """Other than the token that every pod gets."""
+    return any(not volume["name"].startswith("kube-api-access-") for volume in pod["spec"].get("volumes", []))
 
 
 def _crashes(pods: list[Json], hosts: list[Host]) -> Iterator[Failure]:

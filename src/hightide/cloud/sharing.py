@@ -14,21 +14,27 @@ T = TypeVar("T")
 
 
 class SharedRead(Generic[T]):
-    """One read that serves everyone who asks while it is fresh."""
+    """One read that serves everyone who asks while it is fresh.
+
+    A poll of a long list stays fresh for a multiple of the time that it took, so that it never keeps a server busy.
+    """
 
     def __init__(self, read: Callable[[], T], fresh_for: float) -> None:
         self._read = read
         self._fresh_for = fresh_for
         self._lock = threading.Lock()
         self._latest: tuple[float, T] | None = None
+        self._took = 0.0
 
     def __call__(self, since: float | None = None) -> T:
         """`since`, on the monotonic clock, asks for a read that began no earlier."""
-        oldest = time.monotonic() - self._fresh_for if since is None else since
+        fresh_for = min(max(self._fresh_for, 4 * self._took), 8 * self._fresh_for)
+        oldest = time.monotonic() - fresh_for if since is None else since
         with self._lock:
             if self._latest is None or self._latest[0] < oldest:
                 began = time.monotonic()
                 self._latest = began, self._read()
+                self._took = time.monotonic() - began
             return self._latest[1]
 
 
