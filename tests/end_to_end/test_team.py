@@ -47,6 +47,7 @@ def test_a_slice_gets_quota_and_its_workload_only_once_the_users_own_check_passe
         assert {"name": "ckpt", "mountPath": "/ckpt"} in container["volumeMounts"]
 
 
+@pytest.mark.soak
 def test_members_get_their_namespace_and_the_sample_job_runs_in_it(sandbox, cli, tmp_path):
     data = rig.as_data(rig.bundled("team")) | {"jobs": [], "pools": [rig.SLICE]}
     (tmp_path / "team.json").write_text(json.dumps(data))
