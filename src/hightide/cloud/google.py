@@ -4,7 +4,6 @@ Google's libraries are imported where they are used, so that `render` and `--hel
 """
 
 import functools
-import importlib
 import inspect
 import threading
 import typing
@@ -16,6 +15,7 @@ import tenacity
 from hightide.cloud.apis import Api
 from hightide.cloud.connection import Connection
 from hightide.cloud.errors import Busy, Invalid, NotFound, Transient, translated
+from hightide.cloud.imports import client_class
 from hightide.cloud.sharing import RateLimit
 from hightide.spec.values import Json
 
@@ -124,7 +124,7 @@ class Google:
 
     def _client(self, api: Api) -> Any:
         if api not in self._clients:
-            client = getattr(importlib.import_module(api.module), api.client)(
+            client = client_class(api)(
                 credentials=self.connection.credentials,
                 transport="rest",
                 client_options={"api_endpoint": self.connection.endpoint(api.service)},
