@@ -13,6 +13,7 @@ from hightide.cloud.kubernetes import Kubernetes
 from hightide.lifecycle import bring_up
 from tests import rig
 from tests.reliability.harness import (
+    BRISK,
     COMMANDS,
     CONFIGURATIONS,
     Wire,
@@ -123,6 +124,17 @@ def test_up_does_not_trust_what_an_interrupted_down_is_still_deleting(google):
     summary = rig.must_be_up(config, cloud_only=True, skip_preflight=True)
     assert [line.state for line in summary.resources if line.kind == "firewall"] == ["created"]
     assert not damage(contents(google), clean)
+
+
+def test_preflight_does_not_take_our_own_vanishing_pools_for_a_full_reservation(google):
+    config = rig.config_of(pools=[rig.SLICE | {"reservation": "block"}])
+    empty(google)
+    finish(config, "up")
+    point = next(one for one in finish(config, "down").points() if "nodePools" in one.write and one.when == "after")
+    finish(config, "up")
+    google.play({"durations": BRISK | {"node_pool_delete": 2 * google.speed}})
+    crash(config, "down", point)
+    rig.must_be_up(config, cloud_only=True)
 
 
 class Countdown(Wire):

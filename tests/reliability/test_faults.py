@@ -1,11 +1,15 @@
 """Faults do no damage: no duplicate, no leak, and no second try of what was refused for good."""
 
+import asyncio
 import json
 from collections import Counter
 
 import pytest
+from google.cloud.storage import Blob
+from google.cloud.storage.exceptions import DataCorruption
 
 from hightide.cloud import errors
+from hightide.lifecycle.bring_up import Intent, converge
 from tests import rig
 from tests.reliability.harness import (
     CONFIGURATIONS,
@@ -143,3 +147,38 @@ def test_a_lasting_denial_on_an_account_names_the_permission(google):
 )
 def test_an_error_is_sorted_by_what_it_says_before_its_status(status, text, kind):
     assert type(errors.classify(status, text)) is kind
+
+
+def test_an_object_that_fails_its_checksum_is_read_again(google, monkeypatch):
+    run = rig.run_of(rig.config_of())
+    run.cloud.storage.create_bucket({"name": "state"})
+    run.cloud.storage.write("state", "record", "whole")
+    download, failures = Blob.download_as_bytes, [DataCorruption(None, "Checksum mismatch")]
+
+    def download_badly_once(blob, **options):
+        if failures:
+            raise failures.pop()
+        return download(blob, **options)
+
+    monkeypatch.setattr(Blob, "download_as_bytes", download_badly_once)
+    assert (run.cloud.storage.read("state", "record").content, failures) == (b"whole", [])
+
+
+def test_unattended_a_refused_update_is_left_out_unless_it_adds_nodes(google):
+    def unattended(config):
+        run = rig.run_of(config)
+        intent = Intent(cloud_only=True, unattended=True)
+        return asyncio.run(run.locked("open", lambda: converge(run, intent)))
+
+    empty(google)
+    finish(rig.config_of(pools=[rig.CPU]), "up")
+    google.play({"denied_permissions": ["compute.networks.update"]})
+    edited = rig.config_of(pools=[rig.CPU, rig.SLICE], network={"routing": "global"})
+    assert rig.up(edited, cloud_only=True, skip_preflight=True).status == "failed"
+    assert "train" not in rig.names(google, "node_pool")
+    summary = unattended(edited)
+    assert (summary.status, "train" in rig.names(google, "node_pool")) == ("ready", True)
+    assert "compute.networks.update" in summary.notes[0]
+
+    google.play({"quotas": {"N2_CPUS": 8}})
+    assert "N2_CPUS" in "".join(unattended(rig.config_of(pools=[rig.CPU | {"nodes": 4}])).problems)

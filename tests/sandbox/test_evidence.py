@@ -117,22 +117,27 @@ def replay(rest, path):
         yield "matched"
 
 
-def test_recordings_of_the_real_services_replay(rest):
+def test_recordings_of_the_real_services_replay(rest, record_property):
     paths = [path for path in sorted((DATA / "recordings" / "real").glob("*.log")) if path.stem != "batch-job"]
     outcomes = Counter(outcome for path in paths for outcome in replay(rest, path))
+    for outcome, times in outcomes.items():
+        record_property(f"recorded exchanges: {outcome}", times)
     assert outcomes == {"matched": 197, "refused here": 2, "not applicable": 65}
 
 
-def test_gclouds_requests_are_accepted_but_for_its_bare_flex_start(rest):
+def test_gclouds_requests_are_accepted_but_for_a_flex_start_that_gke_refuses_too(rest):
     reservation = {"name": "example-reservation", "zone": "us-east5-a", "machine_type": "ct6e-standard-4t", "hosts": 4}
     rest.sandbox.supply(PROJECT, [reservation], existing=[{"kind": "network", "name": "default"}])
-    paths, refused = sorted((DATA / "gcloud-requests").glob("*.json")), {}
+    paths = sorted((DATA / "gcloud-requests").glob("*.json"))
     for path in paths:
         address = re.search(r"# POST (\S+)", path.with_suffix(".txt").read_text())[1]
-        try:
-            rest.do("POST", address, json.loads(path.read_text()))
-        except Refused as refusal:
-            refused[path.stem] = refusal.error["message"]
+        body = json.loads(path.read_text())
+        if path.stem == "07-pool-flex-start":
+            # It was captured against a mock. GKE answers "Flex start node pools don't support reservations", by its
+            # users' reports, and Cluster Toolkit demands both of the settings below.
+            with pytest.raises(Refused, match=r"(?i)flex start.*reservation"):
+                rest.do("POST", address, body)
+            body["nodePool"]["config"]["reservationAffinity"] = {"consumeReservationType": "NO_RESERVATION"}
+            body["nodePool"]["management"]["autoRepair"] = False
+        rest.do("POST", address, body)
     assert len(paths) == 9
-    # GKE documents flex start only with NO_RESERVATION and auto repair off; that command line sets neither.
-    assert refused == {"07-pool-flex-start": "Flex start requires reservation affinity NO_RESERVATION."}
