@@ -50,8 +50,9 @@ async def room(scene: Scene, target: str, place: ReservationPath, parts: Sequenc
 
 
 async def _shortfall(scene: Scene) -> CheckStatus:
-    """Hosts may be free by the time of a window, and a cluster that cannot be read may be what holds them."""
-    return "warning" if scene.times else "failed" if await scene.can_read(scene.cluster) else "unverified"
+    """Hosts may be free by a window's time or once our pools are gone; a cluster that cannot be read may hold them."""
+    emptying = any(one.body.get("status") == "STOPPING" for one in (await scene.our_pools).values())
+    return "warning" if scene.times or emptying else "failed" if await scene.can_read(scene.cluster) else "unverified"
 
 
 async def of_blocks(

@@ -34,6 +34,8 @@ async def check(scene: Scene) -> list[Check]:
 
 async def _check(scene: Scene, path: ReservationPath, zone: str, parts: list[Slice]) -> list[Check]:
     target, pool = f"reservation/{path.name}", parts[0].pool
+    # First, so that a pool of ours that goes meanwhile is not taken for a stranger's use.
+    await scene.our_pools
     try:
         seen = await scene.once(reservation, scene.cloud.google, path, zone)
     except Denied as denial:
