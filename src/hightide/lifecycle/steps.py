@@ -37,9 +37,9 @@ Launcher = Callable[[Step, list[Result], float], Awaitable[Result]]
 """Runs one step after the given ones, retrying transient errors with the given pause."""
 
 
-def failure(error: BaseException, handle: object = None) -> Result:
+def failure(error: BaseException) -> Result:
     detail = str(error) if isinstance(error, HightideError) else f"{type(error).__name__}: {error}"
-    return Result(Outcome("failed", detail), error, handle)
+    return Result(Outcome("failed", detail), error)
 
 
 async def launch_directly(step: Step, upstream: list[Result], pause: float) -> Result:
