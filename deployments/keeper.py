@@ -27,7 +27,7 @@ def _start(place: Path, server: LocalServer) -> "subprocess.Popen[bytes]":
     }
     # The user's own settings may name their team's database.
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
-    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
+    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "hightide.deployments.app:patient_app"]
     command += ["--host=127.0.0.1", f"--port={server.port}", "--log-level=warning", "--timeout-graceful-shutdown=3"]
     return subprocess.Popen(command, env=inherited | QUIET | server.exports | settings, cwd=place)
 

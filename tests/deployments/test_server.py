@@ -1,5 +1,6 @@
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
@@ -20,3 +21,17 @@ def test_the_local_server_listens_on_loopback_and_refuses_other_users_and_web_pa
 
 def test_telemetry_is_off(prefect):
     assert prefect.http.get("/admin/settings").json()["server"]["analytics_enabled"] is False
+
+
+def test_writers_that_collide_in_sqlite_are_not_sent_away_to_back_off(prefect):
+    flow = prefect.post("/flows/", {"name": "crowd"})
+    deployment = prefect.post("/deployments/", {"name": "crowd", "flow_id": flow["id"]})
+
+    def create_run(index):
+        path = f"/deployments/{deployment['id']}/create_flow_run"
+        return prefect.http.post(path, json={"name": f"run-{index}"}).status_code
+
+    with ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(create_run, range(40))) == {201}
+    assert prefect.post("/flow_runs/count", {"flows": {"name": {"any_": ["crowd"]}}}) == 40
+    prefect.http.delete(f"/flows/{flow['id']}").raise_for_status()
