@@ -12,8 +12,10 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup
 
+# Windows that run on the real clock get the machine to themselves.
 soak: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m ''
+	$(BIN)/pytest -n 2 --dist loadgroup -m '' --ignore tests/end_to_end
+	$(BIN)/pytest -m '' tests/end_to_end
 
 bench: install
 	$(BIN)/python -m benchmarks

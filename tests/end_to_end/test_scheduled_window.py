@@ -58,9 +58,10 @@ def kinds_of(alerts):
     return [subject.rpartition(": ")[2] for subject in alerts]
 
 
+@pytest.mark.soak
 def test_a_reservation_window_runs_from_staging_to_teardown(sandbox, prefect, alerts):
     with prefect.serving():
-        start = now().replace(microsecond=0) + timedelta(seconds=50)
+        start = now().replace(microsecond=0) + timedelta(seconds=70)
         end, delivery = start + timedelta(seconds=45), start + timedelta(seconds=4)
         sandbox.play({"reservations": [{"start": start, "end": end, "delay": 4 * sandbox.speed}]})
         config = config_of(pools=[RESERVED], storage=[BUCKET], window=ALERTED | {"future_reservation": "block"})

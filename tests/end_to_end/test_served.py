@@ -16,7 +16,8 @@ QUIET_BROWSER = ["--disable-background-networking", "--host-resolver-rules=MAP *
 
 
 def latest_run(prefect):
-    return prefect.post("/flow_runs/filter", {"sort": "EXPECTED_START_TIME_DESC", "limit": 1})[0]
+    of_up = {"flows": {"name": {"any_": ["up"]}}, "sort": "EXPECTED_START_TIME_DESC", "limit": 1}
+    return prefect.post("/flow_runs/filter", of_up)[0]
 
 
 def run_up(prefect, *options):

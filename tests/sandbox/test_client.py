@@ -116,7 +116,7 @@ def test_what_is_supplied_exists_once_and_stays_out_of_the_inventory(rest):
     assert rest.sandbox.snapshot() == before
     assert sorted(entry["kind"] for entry in before.values()) == sorted(thing["kind"] for thing in existing)
     assert rest.sandbox.inventory() == []
-    assert rest.get(f"{IN_REGION}/subnetworks/sub")["secondaryIpRanges"][0]["ipCidrRange"] == "10.4.0.0/14"
+    assert rest.get(f"{IN_REGION}/subnetworks/sub")["secondaryIpRanges"][0]["ipCidrRange"] == "10.12.0.0/14"
     rest.cluster()
     assert rest.sandbox.inventory() == [{"kind": "cluster", "name": "main"}]
 

@@ -48,7 +48,7 @@ POOLS = [
     ("name: p, machine_type: a3-megagpu-8g, local_ssd: {count!: 1}", "always has 16"),
     (f"{CPU}, local_ssd!: {{}}", "is required"),
     (f"{TPU}, disk: {{type!: pd-ssd}}", "hyperdisk-balanced only"),
-    (f"{CPU}, networks!: auto", "for TPU and GPU pools"),
+    (f"{CPU}, networks!: auto", "for TPU v6e, TPU7x, A3, A4 and A4X pools"),
     (f"{CPU}, networks!: [none]", "unknown network"),
     (f"{CPU}, zones!: [europe-west4-a]", "outside the cluster's region"),
     (f"{CPU}, reservation!: projects/o/zones/us-central1-a/reservations/r", "is in us-central1-a"),

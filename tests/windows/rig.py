@@ -35,8 +35,9 @@ def deleted_pools(sandbox):
 
 
 def slice_states(config, window):
+    """A slice waits until its first event, as in the ledger."""
     record = record_of(config).windows[window.id]
-    return {name: event and event.state for name in record.slices for event in [record.latest(name)]}
+    return {name: event.state if event else "waiting" for name in record.slices for event in [record.latest(name)]}
 
 
 class Window:
