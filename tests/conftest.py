@@ -25,6 +25,8 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "GOOGLE_", "KUBECONFIG"))]:
         del os.environ[name]
+    # Hundreds of commands are started, and each would compile hightide again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         server.QUIET,
         HIGHTIDE_HOME=str(home),

@@ -75,6 +75,7 @@ def test_bad_options_are_refused_before_any_call(sandbox, file, monkeypatch, opt
     assert sandbox.requests() == []
 
 
+@pytest.mark.soak
 def test_a_job_is_scheduled_once_for_a_windows_start(batch, sandbox, prefect_server, file, tmp_path):
     from prefect import get_client
     from prefect.states import Cancelled

@@ -1,5 +1,7 @@
 """The device count on GPUs, whole and divided, and on pools that have no nodes yet."""
 
+import pytest
+
 from tests import rig
 
 A100 = {"machine_type": "a2-highgpu-2g", "nodes": 2}
@@ -26,6 +28,7 @@ def offered(config, pool):
     return {node["status"]["allocatable"]["nvidia.com/gpu"] for node in rig.run_of(config).view.nodes(pool)}
 
 
+@pytest.mark.soak
 def test_gpus_are_counted_on_every_node(sandbox):
     config = rig.config_of(pools=[settings | {"name": name} for name, (settings, _) in POOLS.items()])
     assert counts(rig.must_be_up(config)) == {name: ("passed", total, total) for name, (_, total) in POOLS.items()}
@@ -44,6 +47,7 @@ def test_gpus_are_counted_on_every_node(sandbox):
     assert list(rig.record_of(config).released) == ["attached"]
 
 
+@pytest.mark.soak
 def test_empty_pools_are_skipped_unless_a_check_may_wake_them(sandbox):
     gpu = {"machine_type": "g2-standard-24", "autoscale": {"max": 3}}
     pools = [

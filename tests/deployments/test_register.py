@@ -1,11 +1,13 @@
 import asyncio
 
+import pytest
 from ruamel.yaml import YAML
 
 from hightide.deployments import register
 from tests.rig import REPOSITORY
 
 
+@pytest.mark.soak
 def test_prefect_yaml_and_deploy_make_the_same_deployments(prefect):
     prefect.post("/work_pools/", {"name": "team", "type": "process"})
     assert prefect.run("hightide", "deploy", "--work-pool", "team").returncode == 0

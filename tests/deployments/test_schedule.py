@@ -52,6 +52,7 @@ def test_a_replaced_window_loses_its_runs(google, prefect):
     assert (run_states(prefect, first), run_states(prefect, second)) == ({"Cancelled": 6}, {"Scheduled": 6})
 
 
+@pytest.mark.soak
 def test_unscheduling_a_live_window_makes_the_user_choose(google, prefect):
     window = scheduled(config := window_config())
     up(config, cloud_only=True)
@@ -74,6 +75,7 @@ def test_nothing_is_scheduled_if_preflight_fails_or_the_block_is_missing(google,
     assert not kinds(google)
 
 
+@pytest.mark.soak
 def test_each_close_of_a_recurrence_books_the_next_window(google, prefect, monkeypatch):
     hourly = {"cron": f"{(now().minute + 30) % 60} * * * *", "duration": "25m", "timezone": "UTC", "ahead": 2}
     first = scheduled(config := config_of(pools=[RESERVED], window=hourly))

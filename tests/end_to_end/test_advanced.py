@@ -19,6 +19,7 @@ def assert_proven(summary):
     assert rig.checks_of(summary, "queue")["user-queue"].status == "skipped"
 
 
+@pytest.mark.soak
 def test_files_outlive_the_cluster(sandbox):
     config = rig.bundled("tpu7x-advanced")
     assert_proven(rig.up(config))

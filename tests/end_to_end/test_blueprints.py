@@ -41,9 +41,8 @@ def test_the_imported_configuration_renders_the_same_resources(name, tmp_path):
     assert {"network", "cluster", "node_pool"} <= {one["kind"] for one in json.loads(rendered)["resources"]}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == "gke-tpu-7x" else pytest.mark.soak) for name in BLUEPRINTS]
-)
+@pytest.mark.soak
+@pytest.mark.parametrize("name", BLUEPRINTS)
 def test_it_goes_up_and_down(sandbox, prefect_server, name, tmp_path):
     source = BLUEPRINTS[name](tmp_path)
     given, config = arguments_of(source), load(source).config
@@ -63,6 +62,7 @@ def test_it_goes_up_and_down(sandbox, prefect_server, name, tmp_path):
     assert [one["name"] for one in sandbox.inventory()] == ([config.state_bucket] if config.state_bucket else [])
 
 
+@pytest.mark.soak
 def test_a_window_comes_from_flags_or_from_a_file_that_points_at_the_blueprint(google, prefect, tmp_path):
     (tmp_path / "cluster.yaml").write_text(blueprint(pool("machine_type: a2-highgpu-1g\nstatic_node_count: 1")))
     start = now().replace(microsecond=0) + timedelta(days=2)

@@ -61,6 +61,7 @@ def test_a3_ultra_with_nine_extra_nics(sandbox, cli):
     assert sandbox.inventory() == []
 
 
+@pytest.mark.soak
 def test_pod_networks_fit_gkes_own_crds(sandbox, tmp_path):
     for crd in rig.shared("crds").glob("networking.gke.io_*.yaml"):
         (tmp_path / crd.name).symlink_to(crd)
@@ -78,6 +79,7 @@ def test_pod_networks_fit_gkes_own_crds(sandbox, tmp_path):
         rig.kubernetes_of(config).create(manifest(API, "GKENetworkParamSet", "wrong", spec=wrong))
 
 
+@pytest.mark.soak
 def test_a4x_on_three_sub_blocks(sandbox):
     config = rig.bundled("a4x")
     checks = rig.checks_of(rig.must_be_up(config), "device-count")

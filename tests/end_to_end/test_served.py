@@ -34,7 +34,7 @@ def edges_of(prefect, run):
     return {(name.get(parent["id"]), name[key]) for key, node in nodes.items() for parent in node["parents"]}
 
 
-def test_a_deployment_run_completes_with_its_graph_and_a_failed_task_fails_the_run(sandbox, prefect):
+def test_a_deployment_run_completes_with_its_graph(sandbox, prefect):
     with prefect.serving():
         exports = dict(re.findall(r"^export (\w+)=(.*)", next(prefect.folder.glob("*.log")).read_text(), re.M))
         assert exports == {name: prefect.environment[name] for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")}
@@ -44,7 +44,11 @@ def test_a_deployment_run_completes_with_its_graph_and_a_failed_task_fails_the_r
         run = latest_run(prefect)
         eventually(lambda: set(pairwise(chain)) <= edges_of(prefect, run), pause=1)
 
-        sandbox.play({"pools": [{"name": "cpu", "fault": "invalid"}], "kubernetes": False})
+
+@pytest.mark.soak
+def test_a_failed_task_fails_the_run(google, prefect):
+    google.play({"pools": [{"name": "cpu", "fault": "invalid"}]})
+    with prefect.serving():
         assert run_up(prefect, *as_text(config_of(pools=[CPU])), *WATCH).returncode == 1
     state = latest_run(prefect)["state"]
     assert state["name"] == "Failed"
@@ -69,6 +73,7 @@ def test_cancelling_a_run_stops_it_and_frees_the_lock(google, prefect):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@pytest.mark.soak
 def test_up_is_started_from_the_form_of_the_ui_and_seen_to_complete(sandbox, prefect, prefect_server):
     from playwright.sync_api import expect, sync_playwright
 
@@ -86,6 +91,8 @@ def test_up_is_started_from_the_form_of_the_ui_and_seen_to_complete(sandbox, pre
         page.get_by_role("switch", name="sandbox").click()
         page.get_by_role("button", name="Submit").click()
         page.get_by_text("View run").click()
-        expect(page.get_by_text("Completed", exact=True).first).to_be_visible(timeout=240_000)
+        page.wait_for_url(f"**/flow-run/{latest_run(prefect)['id']}*")
+        eventually(lambda: latest_run(prefect)["state_type"] in ENDED, 240, pause=1)
+        expect(page.get_by_text("Completed", exact=True).first).to_be_visible(timeout=60_000)
     assert latest_run(prefect)["state_name"] == "Completed"
     assert "train-0" in names(sandbox, "node_pool")

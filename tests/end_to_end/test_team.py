@@ -25,6 +25,7 @@ def workloads(config):
     return {job["metadata"]["name"]: job["metadata"]["uid"] for job in jobs}
 
 
+@pytest.mark.soak
 def test_a_slice_gets_quota_and_its_workload_only_once_the_users_own_check_passes(sandbox):
     config = rig.bundled("team")
     sandbox.play({"jobs": [{"job": "job-smoke-train-1-*", "exit_code": 3}]})
@@ -84,6 +85,7 @@ def test_a_group_that_kubernetes_would_not_know_is_refused():
         inside.objects_of(rig.config_of(access=[{"members": ["group:research@example.com"]}]))
 
 
+@pytest.mark.soak
 def test_the_queues_check_passes_only_if_its_job_is_admitted(sandbox):
     config = rig.config_of(pools=[], addons={"kueue": True})
     inside.bare_cluster(config)

@@ -115,6 +115,7 @@ def test_an_entry_of_an_explicit_map_is_added_changed_and_removed_by_itself(goog
     assert placed(google) == {"gb-b": path(2, 2), "gb-c": path(2, 1)}
 
 
+@pytest.mark.soak
 def test_a_window_chooses_once_there_are_machines_and_moves_a_dead_pool_to_a_healthy_spare(sandbox):
     config = window_config(starts_in=3600, pools=[POOL | {"count": 2}], window={"repair": {"grace": "0s"}})
     reserve(sandbox, future=True, start=config.window.start, end=config.window.end)

@@ -35,6 +35,7 @@ def leaves_only_data(google):
     assert not losses(google, data)
 
 
+@pytest.mark.soak
 def test_with_the_prefect_server_down(leaves_only_data, cli, tmp_path):
     (tmp_path / "c.yaml").write_text(to_yaml(as_data(CONFIG)))
     with socket.socket() as deaf:
@@ -97,7 +98,8 @@ def test_what_cannot_be_read_is_not_called_gone(google):
     assert rig.kinds(google) == {"bucket", "resource_policy"}
 
 
-@pytest.mark.parametrize("trouble", ["finalizer", pytest.param("unreachable", marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("trouble", ["finalizer", "unreachable"])
 def test_when_the_cluster_does_not_cooperate(sandbox, trouble):
     config = rig.config_of(addons={"kueue": trouble == "finalizer"})
     rig.must_be_up(config, skip_preflight=True)

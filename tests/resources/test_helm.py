@@ -85,6 +85,7 @@ class App:
         return self.release("").observe(self.run.cloud)["labels"]["status"]
 
 
+@pytest.mark.soak
 def test_a_release_whose_run_died_is_mended_if_it_is_ours(sandbox, spy, tmp_path):
     calls, app = spy(program("helm")), App(tmp_path)
 
@@ -165,6 +166,7 @@ def test_only_googles_registries_get_a_token_and_on_standard_input(google, spy, 
     assert all(call["arguments"][-1] in install["arguments"] for call in logins)
 
 
+@pytest.mark.soak
 def test_a_release_is_ready_only_once_its_webhook_answers(sandbox):
     config = rig.config_of(pools=[], addons={"cert_manager": True})
     inside.bare_cluster(config)

@@ -38,7 +38,7 @@ def stored(sandbox, kind):
     return found["body"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [pytest.param(one, marks=[pytest.mark.soak] * (one != "bucket")) for one in KINDS])
 def test_it_is_kept_until_data_is_deleted_and_for_ever_if_protected(google, kind):
     config = with_storage(KINDS[kind])
     assert line(up(config).resources, kind).state == "created"
@@ -92,6 +92,7 @@ def test_a_hierarchical_bucket_stays_so_and_goes_with_its_folders(google):
     assert google.inventory() == []
 
 
+@pytest.mark.soak
 def test_kept_lustre_keeps_its_way_in_and_a_stubborn_connection_holds_up_nothing_else(google):
     config = with_storage(LUSTRE, pools=[rig.SLICE])
     up(config)

@@ -20,6 +20,7 @@ def every_disk(sandbox):
     return sorted(one["name"] for one in sandbox.snapshot().values() if one["kind"] == "disk")
 
 
+@pytest.mark.soak
 def test_only_scratch_goes_with_the_cluster(sandbox):
     config = rig.config_of(pools=[N4], storage=[DISK, SCRATCH])
     sandbox.supply(config.project, [], existing=[{"kind": "disk", "name": "strangers", "zone": config.zone}])

@@ -72,6 +72,7 @@ def test_a_close_takes_over_from_an_opening_that_is_still_running(sandbox):
     assert kinds(sandbox) == OUTLIVE_A_CLOSE
 
 
+@pytest.mark.soak
 def test_an_incomplete_close_alerts_and_the_second_close_finishes(google):
     window = Window(window_config(pools=ONE))
     up(window.config, cloud_only=True)
@@ -84,6 +85,7 @@ def test_an_incomplete_close_alerts_and_the_second_close_finishes(google):
     assert "compute.networks.delete" in window.alerts[0][1]
 
 
+@pytest.mark.soak
 def test_down_overdue_closes_only_what_has_ended_and_needs_no_prefect(google, cli, tmp_path):
     window = Window(window_config(pools=ONE))
     up(window.config, cloud_only=True)

@@ -34,6 +34,7 @@ def test_staging_does_all_that_needs_no_accelerator_and_opening_only_fills_the_p
     assert not window.record.repairs
 
 
+@pytest.mark.soak
 def test_opening_asks_for_no_node_until_there_is_capacity(sandbox):
     window = Window(window_config(starts_in=3600))
     window.stage()
@@ -91,6 +92,7 @@ def test_runs_that_come_too_late_do_nothing(google):
     assert {one["method"] for one in google.requests()[before:] if one["path"] != "/token"} == {"GET"}
 
 
+@pytest.mark.soak
 def test_up_and_down_in_mid_window_are_what_later_phases_go_by(sandbox):
     window = opened(config := window_config())
     must_be_up(config_of(pools=[RESERVED | {"count": 1}], window=config.window))

@@ -42,6 +42,7 @@ def test_a_dead_slice_is_repaired_when_repairs_resume_and_the_job_next_door_runs
     assert kubernetes_of(config).get(job)["status"]["phase"] == "Running"
 
 
+@pytest.mark.soak
 def test_gke_gets_its_grace_period_and_an_unreadable_cluster_is_not_dead(sandbox):
     window = opened(window_config(window={"repair": NEVER}))
     sandbox.play({"api_unreachable": True})
@@ -58,6 +59,7 @@ def test_gke_gets_its_grace_period_and_an_unreadable_cluster_is_not_dead(sandbox
     assert "train-1" in record_of(window.config).released
 
 
+@pytest.mark.soak
 def test_repairs_end_with_the_budget_and_a_slice_can_be_released_by_hand(sandbox):
     sandbox.play({"hosts": [{"pool": "train-1", "fault": "wrong-sum"}]})
     window = Window(config := window_config(window={"repair": AT_ONCE | {"budget": 2}}))
@@ -73,6 +75,7 @@ def test_repairs_end_with_the_budget_and_a_slice_can_be_released_by_hand(sandbox
     assert "train-1" in record_of(config).released
 
 
+@pytest.mark.soak
 def test_the_same_failure_on_every_slice_stops_repairs(sandbox):
     sandbox.play({"hosts": [{"fault": "cpu-fallback"}]})
     window = Window(window_config(window={"repair": AT_ONCE}))
