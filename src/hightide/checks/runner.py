@@ -153,7 +153,7 @@ class Runner:
                 stuck_since = (stuck_since or now) if obstacle and not awaits_nodes else None
                 if stuck_since and now - stuck_since >= patience:
                     return obstacle
-            await asyncio.sleep(min(0.15 + (now - began) / 80, 3))
+            await asyncio.sleep(min(0.15 + (now - began) / 160, 3))
 
     def _pods(self, job: str) -> list[Json]:
         return self.cloud.kubernetes.items("v1", "Pod", self.config.namespace, labelSelector=f"job-name={job}")

@@ -2,13 +2,17 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import HightideError
 from hightide.cloud.record import now
 from hightide.lifecycle.bring_up import Intent, converge, run_preflight
 from hightide.lifecycle.capacity import POLL_SECONDS, Capacity
 from hightide.lifecycle.phase import NothingToDo, WindowRun
+from hightide.lifecycle.situation import situation_of
 from hightide.lifecycle.summary import Summary
+from hightide.resources.graph import build_graph
 
 _OF_SLICES = ("node_pool", "slice", "release")
 
@@ -47,11 +51,26 @@ async def stage(phase: WindowRun) -> Summary:
 
 
 async def open_window(phase: WindowRun) -> Summary:
-    await asyncio.sleep((phase.window.start - now()).total_seconds())
-    # With no cluster, staging was missed, and there is plenty to do before capacity matters.
-    if await phase.cluster():
-        await await_first_capacity(phase)
+    warming = asyncio.create_task(_warm_up(phase))
+    try:
+        await asyncio.sleep((phase.window.start - now()).total_seconds())
+        # With no cluster, staging was missed, and there is plenty to do before capacity matters.
+        if await phase.cluster():
+            await await_first_capacity(phase)
+    finally:
+        warming.cancel()
+    # The cluster may have been re-created during the wait.
+    phase.run.cloud.forget_cluster()
     return await phase.in_turn("open", lambda: fill(phase), until=phase.drain_time)
+
+
+async def _warm_up(phase: WindowRun) -> None:
+    """Reads one resource of each kind, since the clients take seconds to load and those should not be paid ones."""
+    run = phase.run
+    graph = build_graph(run.config, situation_of(run.state.record, run.config, phase.window))
+    for one in {one.kind: one for one in graph.values() if not one.is_installed}.values():
+        with suppress(HightideError):
+            await in_thread(one.observe, run.cloud)
 
 
 async def has_capacity(phase: WindowRun, capacity: Capacity) -> bool:

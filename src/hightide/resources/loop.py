@@ -203,5 +203,5 @@ class Reconciler:
         waited = time.monotonic() - since
         if waited > patience:
             raise HightideError(f"gave up after {waited:.0f} s: {reason}")
-        # Slower as the wait grows, so that noticing its end is at most a percent or two late.
-        return min(max(waited / 80, self.cloud.connection.scaled(shortest, 0.03)), 5)
+        # Slower as the wait grows, so that noticing its end is less than a percent late.
+        return min(max(waited / 160, self.cloud.connection.scaled(shortest, 0.03)), 5)

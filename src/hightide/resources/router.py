@@ -16,7 +16,7 @@ class Router(ComputeResource):
     kind = "router"
     collection = "Routers"
     scope = "region"
-    stands_on = ("network", "subnetwork")
+    stands_on = ("network",)
 
     @classmethod
     def of(cls, config: Config, network: str) -> Self:
