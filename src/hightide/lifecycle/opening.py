@@ -65,10 +65,10 @@ async def open_window(phase: WindowRun) -> Summary:
 
 
 async def _warm_up(phase: WindowRun) -> None:
-    """Reads one resource of each kind, since the clients take seconds to load and those should not be paid ones."""
+    """Reads a sample of the resources, since the clients take seconds to load and those should not be paid ones."""
     run = phase.run
     graph = build_graph(run.config, situation_of(run.state.record, run.config, phase.window))
-    for one in {one.kind: one for one in graph.values() if not one.is_installed}.values():
+    for one in {(one.kind, one.location): one for one in graph.values() if not one.is_installed}.values():
         with suppress(HightideError):
             await in_thread(one.observe, run.cloud)
 
