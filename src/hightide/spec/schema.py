@@ -112,7 +112,7 @@ def _models_in(field: Json, ending: str = "") -> Iterator[tuple[str, str]]:
 
 def _describe(field: Json, titles: dict[str, str]) -> str:
     if "$ref" in field:
-        anchor = re.sub(r"[^-\w ]", "", titles[last_part(field["$ref"])]).replace(" ", "-")
+        anchor = re.sub(r"[^-\w ]", "", titles[last_part(field["$ref"])]).replace(" ", "-").lower()
         return f"[{re.sub('(?<=.)(?=[A-Z])', ' ', last_part(field['$ref'])).lower()}](#{anchor})"
     if "anyOf" in field:
         return " or ".join(_describe(choice, titles) for choice in field["anyOf"])
