@@ -31,7 +31,7 @@ installed-demo: install
 	@set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	git clone --quiet . "$$scratch/source"; \
 	$(BIN)/python -m build --outdir "$$scratch" "$$scratch/source" > /dev/null; \
-	for source in "$$(ls "$$scratch"/*.whl)[sandbox]" "hightide[sandbox] @ git+file://$(CURDIR)"; do \
+	for source in "$$(ls "$$scratch"/*.whl)[sandbox]" "hightide[sandbox] @ git+file://localhost$(CURDIR)"; do \
 	  $(PYTHON) -m venv --clear "$$scratch/venv"; \
 	  (cd "$$scratch" && venv/bin/pip install --quiet "$$source" && venv/bin/hightide demo); \
 	done
