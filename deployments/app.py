@@ -42,8 +42,11 @@ def patient_app() -> ASGIApp:
     prefect = create_app()
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await prefect(scope, receive, send)
+            return
         exchange = Exchange(receive, send)
-        for _ in range(REPEATS if scope["type"] == "http" else 0):
+        for _ in range(REPEATS):
             try:
                 await prefect(dict(scope), exchange.read, exchange.send_unless_busy)
             except Exception:
@@ -54,6 +57,6 @@ def patient_app() -> ASGIApp:
                 return
             exchange.position, exchange.busy = 0, False
             await asyncio.sleep(random.uniform(0, LONGEST_PAUSE_SECONDS))
-        await prefect(scope, exchange.read if exchange.received else receive, send)
+        await prefect(scope, exchange.read, send)
 
     return app
