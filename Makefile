@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := src/hightide configs deployments flows tasks
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+# Even a good editable install prints a notice from setuptools.
+ON_FAILURE_ONLY = > $(VENV)/pip.log 2>&1 || { cat $(VENV)/pip.log; exit 1; }
 
 .PHONY: install demo test soak bench lint installed-demo schema constraints
 
@@ -49,11 +51,11 @@ install: $(BIN)/python
 	@{ find $(SOURCES) -type f -not -name '*.pyc' | sort; cat pyproject.toml constraints.txt; } > $(VENV)/wanted
 	@if ! cmp -s $(VENV)/wanted $(VENV)/installed || [ ! -d build ]; then \
 	  echo "Installing hightide into $(VENV)" && \
-	  $(PIP) install --quiet -c constraints.txt -e '.[sandbox,dev]' -C editable_mode=strict && \
+	  $(PIP) install -c constraints.txt -e '.[sandbox,dev]' -C editable_mode=strict $(ON_FAILURE_ONLY) && \
 	  cp $(VENV)/wanted $(VENV)/installed; \
 	fi
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hightide needs Python 3.11 or later")'
-	$(PYTHON) -m venv $(VENV)
-	$(PIP) install --quiet --upgrade pip
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) install --upgrade pip $(ON_FAILURE_ONLY)

@@ -23,8 +23,9 @@ from benchmarks.bench import CHECK_SECONDS, DURATIONS, Bench
 from benchmarks.chart import chart
 from benchmarks.isolation import BenchmarkError
 from benchmarks.targets import Measured
-from hightide.deployments.server import prefect_api, stop_if_idle
-from hightide.sandbox import client, programs
+from hightide.local import programs
+from hightide.local.server import prefect_api, stop_if_idle
+from hightide.sandbox import client
 from hightide.spec.values import Json
 
 CASES: dict[str, Callable[[Bench], Measured]] = {

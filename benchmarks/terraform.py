@@ -6,7 +6,7 @@ from typing import Any
 
 from hightide.resources.base import Resource
 from hightide.resources.bucket import StateBucket
-from hightide.resources.graph import Situation, build_graph
+from hightide.resources.graph import GraphInputs, build_graph
 from hightide.spec.config import Config
 from hightide.spec.values import Json
 
@@ -25,7 +25,7 @@ _RENAMED = {
 
 def resources_of(config: Config) -> Json:
     """All but what is in Kubernetes, and the state bucket: OpenTofu keeps its state in a local file."""
-    graph = build_graph(config, Situation())
+    graph = build_graph(config, GraphInputs())
     wanted = [one for one in graph.values() if not (one.in_cluster or isinstance(one, StateBucket))]
     blocks = {one.key: _KINDS[one.kind](one, config) for one in wanted}
     found: Json = {}

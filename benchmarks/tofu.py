@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.isolation import BenchmarkError, is_isolated
 from benchmarks.processes import Usage, measure
 from benchmarks.terraform import resources_of
-from hightide.sandbox import programs
+from hightide.local import programs
 from hightide.sandbox.client import Sandbox
 from hightide.spec.config import Config
 

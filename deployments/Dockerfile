@@ -10,7 +10,7 @@ WORKDIR /home/hightide
 ENV HIGHTIDE_CACHE=/home/hightide/cache DO_NOT_TRACK=1
 
 # Helm is fetched now, so that opening a window never waits on conda-forge.
-RUN python -c "from hightide.sandbox.programs import program; program('helm')"
+RUN python -c "from hightide.local.programs import program; program('helm')"
 
 # No ENTRYPOINT: Cloud Run and Kubernetes work pools give a command of their own.
 CMD ["sh", "-c", "exec prefect worker start --pool \"$HIGHTIDE_WORK_POOL\" --install-policy never"]

@@ -13,7 +13,6 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from hightide.cloud.errors import HightideError
-from hightide.deployments.server import QUIET
 from hightide.flows.batch import batch
 from hightide.flows.close import close
 from hightide.flows.deadline import deadline
@@ -26,6 +25,7 @@ from hightide.flows.stage import stage
 from hightide.flows.up import up
 from hightide.flows.validate import validate
 from hightide.flows.watch import watch
+from hightide.local.server import QUIET
 
 NAME = "hightide"
 LOCAL_POOL = "hightide-local"

@@ -4,7 +4,6 @@ from pydantic import BaseModel, Field
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Refused
-from hightide.cloud.record import Check, WindowRecord
 from hightide.deployments import register
 from hightide.deployments.automations import ensure_deadline_alert
 from hightide.lifecycle import windows
@@ -14,6 +13,7 @@ from hightide.lifecycle.phase import WindowRun
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.summary import Summary
 from hightide.lifecycle.tear_down import end_window
+from hightide.state.record import Check, WindowRecord
 from hightide.tasks import runs
 
 

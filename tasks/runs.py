@@ -16,9 +16,9 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Failed, Scheduled
 
 from hightide.cloud.errors import HightideError
-from hightide.cloud.record import WindowRecord, now
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.windows import settings_of, timetable
+from hightide.state.record import WindowRecord, now
 
 log = logging.getLogger("hightide")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from hightide.deployments import server
-from hightide.sandbox import client, programs
+from hightide.local import programs, server
+from hightide.sandbox import client
 from tests.served import Prefect, alert_receiver
 
 GUARD = Path(__file__).parent / "loopback_only"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from hightide.checks.volumes import pool_for
 from hightide.cloud.cloud import Cloud
 from hightide.lifecycle.run import Run
+from hightide.local.programs import program
 from hightide.resources.pods import pod_template
-from hightide.sandbox.programs import program
 from tests import rig
 
 

@@ -11,7 +11,7 @@ from hightide.lifecycle import plan as planning
 from hightide.lifecycle import status as statuses
 from hightide.lifecycle.connect import open_run
 from hightide.resources.fields import merged
-from hightide.resources.graph import Situation, build_graph
+from hightide.resources.graph import GraphInputs, build_graph
 from hightide.spec.config import Config
 from hightide.spec.loading import Source, as_data, load
 
@@ -42,7 +42,7 @@ def bundled(name, **keys):
 
 
 def bodies(config, kind):
-    return {one.name: one.body for one in build_graph(config, Situation()).values() if one.kind == kind}
+    return {one.name: one.body for one in build_graph(config, GraphInputs()).values() if one.kind == kind}
 
 
 def run_of(config):

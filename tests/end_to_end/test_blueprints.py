@@ -7,12 +7,12 @@ import pytest
 from typer.testing import CliRunner
 
 from hightide.cli.main import app
-from hightide.cloud.record import now
 from hightide.spec.loading import load
+from hightide.state.record import now
 from tests import rig
-from tests.spec.blueprints import BLUEPRINTS
-from tests.spec.minimal import blueprint, module, pool, read
-from tests.spec.test_modules import A4X, RDMA, SHARING, SPECIFIC
+from tests.unit.spec.blueprints import BLUEPRINTS
+from tests.unit.spec.minimal import blueprint, module, pool, read
+from tests.unit.spec.test_modules import A4X, RDMA, SHARING, SPECIFIC
 
 OUTLIVE_DOWN = {"bucket", "filestore", "lustre", "network", "address", "peering"}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests import rig
-from tests.sandbox.rest import INSTANT
+from tests.sandbox.emulator.rest import INSTANT
 
 NAMES = sorted(path.stem for path in (rig.REPOSITORY / "configs").glob("*.yaml"))
 

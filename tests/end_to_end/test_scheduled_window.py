@@ -13,9 +13,9 @@ import httpx
 import pytest
 from prefect.workers.process import ProcessWorker
 
-from hightide.cloud.record import now
-from hightide.sandbox import programs
+from hightide.local import programs
 from hightide.spec.loading import as_data
+from hightide.state.record import now
 from tests.rig import (
     BUCKET,
     REPOSITORY,
@@ -30,8 +30,15 @@ from tests.rig import (
     start_pod,
     writes,
 )
+from tests.sandbox.windows.rig import (
+    OUTLIVE_A_CLOSE,
+    RESERVED,
+    accelerator_nodes,
+    deleted_pools,
+    slice_states,
+    window_config,
+)
 from tests.served import Prefect, kill
-from tests.windows.rig import OUTLIVE_A_CLOSE, RESERVED, accelerator_nodes, deleted_pools, slice_states, window_config
 
 BRISK = {"drain_before": "16s", "close_before": "10s"}
 ALERTED = BRISK | {"alerts": {"notify": ["custom-webhook/ops"]}}

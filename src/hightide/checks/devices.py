@@ -8,13 +8,13 @@ from importlib import resources
 from hightide.checks.runner import Ending, Failure, Host, Runner
 from hightide.checks.view import name_of
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.record import Check
 from hightide.resources.fields import at, merged
 from hightide.resources.mirror import image_of
 from hightide.resources.pods import NODE_POOL_LABEL, accelerators, pod_template
 from hightide.spec.pool import Pool
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 KIND = "device-count"
 _HOSTNAME = "kubernetes.io/hostname"

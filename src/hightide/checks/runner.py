@@ -12,13 +12,13 @@ from typing import Any
 from hightide.checks.view import CHECK_LABEL, ClusterView, name_of
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import Blocked, CloudError, Conflict, HightideError
-from hightide.cloud.record import Check, CheckStatus
 from hightide.resources.base import OWNER_LABEL
 from hightide.resources.fields import at, merged
 from hightide.resources.jobs import LONGEST_JOB_NAME
 from hightide.resources.pods import CONTAINER, indexed_job
 from hightide.spec.config import Config, fit
 from hightide.spec.values import Json
+from hightide.state.record import Check, CheckStatus
 
 RESULT_MARK = "HIGHTIDE_RESULT "
 _TARGET_LABEL = "hightide/target"

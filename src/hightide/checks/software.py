@@ -9,7 +9,6 @@ from hightide.checks.runner import Ending, Failure, Runner, skipped
 from hightide.checks.view import name_of
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Blocked, CloudError
-from hightide.cloud.record import Check
 from hightide.resources.addons import chart_of
 from hightide.resources.fields import at, merged
 from hightide.resources.jobs import job_template, pods_of
@@ -23,6 +22,7 @@ from hightide.spec.pool import Pool
 from hightide.spec.slices import Slice
 from hightide.spec.software import Job, RayCluster
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 NO_OPERATOR = "no operator runs in the sandbox"
 _REPLICA_LABELS = ("ray.io/worker-group-replica-name", "replicaIndex")
@@ -52,7 +52,7 @@ async def check_job(runner: Runner, job: Job, on: Slice | None) -> Check:
 
 async def check_queue(runner: Runner) -> Check:
     """The job is created suspended, so it runs only if Kueue admits it."""
-    if runner.cloud.connection.simulated:
+    if not runner.cloud.connection.runs_operators:
         return skipped("queue", LOCAL_QUEUE, NO_OPERATOR)
     config, size = runner.config, {"cpu": "100m", "memory": "64Mi"}
     container = {
@@ -96,7 +96,7 @@ def judge_webhook(pod: Json, pool: Pool) -> Iterator[Failure]:
 
 
 async def check_ray_webhook(runner: Runner, pool: Pool) -> Check:
-    if runner.cloud.connection.simulated:
+    if not runner.cloud.connection.runs_operators:
         return skipped("ray-webhook", pool.name, NO_OPERATOR)
     deadline = time.monotonic() + min(runner.config.checks.timeout.total_seconds(), 300)
     while True:
@@ -129,17 +129,17 @@ async def check_ray_workers(runner: Runner, ray: RayCluster, name: str) -> list[
 
 
 async def _check_ray_group(runner: Runner, name: str, pool: Pool) -> Check:
-    target, is_simulated = f"{name}/{pool.name}", runner.cloud.connection.simulated
+    target, no_operator = f"{name}/{pool.name}", not runner.cloud.connection.runs_operators
     deadline = time.monotonic() + runner.config.checks.timeout.total_seconds()
     while True:
         wanted, pods = await in_thread(_ray_workers, runner, name, pool)
-        if (wanted is not None and len(pods) >= wanted) or is_simulated or time.monotonic() > deadline:
+        if (wanted is not None and len(pods) >= wanted) or no_operator or time.monotonic() > deadline:
             break
         await asyncio.sleep(runner.cloud.connection.scaled(3, 0.3))
     ending = Ending("ray-workers", target)
     if wanted is None:
         return ending.as_check(Failure("ray", f"there is no RayCluster {name} with a worker group {pool.name}"))
-    if not pods and (is_simulated or not wanted):
+    if not pods and (no_operator or not wanted):
         return skipped("ray-workers", target, NO_OPERATOR if wanted else "it has no workers until Ray asks for them")
     short = [Failure("ray", f"the operator made {len(pods)} of {wanted} workers")] if len(pods) < wanted else []
     return ending.as_check(*short, *judge_ray_workers(pods, pool), expected=wanted, found=len(pods))

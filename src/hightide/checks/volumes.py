@@ -6,7 +6,6 @@ from importlib import resources
 
 from hightide.checks.runner import Failure, Runner, skipped
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.record import Check
 from hightide.resources.fields import at, present
 from hightide.resources.mirror import image_of
 from hightide.resources.pods import pod_template
@@ -14,6 +13,7 @@ from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.storage import BucketVolume, DiskVolume, FilestoreVolume, Fio, Storage
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 _MIB = 1024 * 1024
 _VERIFIED = ["--name=check", "--direct=1", "--fallocate=none", "--end_fsync=1", "--group_reporting"]
@@ -77,7 +77,7 @@ async def _fio(runner: Runner, volume: Storage, pool: Pool) -> Check:
     if not jobs or jobs[0]["error"] or not (jobs[0]["read"]["io_bytes"] and jobs[0]["write"]["io_bytes"]):
         return ending.as_check(Failure("crash", "fio did not report a verified write and read"), expected=expected)
     found = _figures(jobs[0])
-    remark = "the sandbox's volumes are folders on this machine" if runner.cloud.connection.simulated else ""
+    remark = runner.cloud.connection.volume_remark
     return ending.as_check(*_missed(limits, found), expected=expected, found=found, reason=remark)
 
 

@@ -148,7 +148,7 @@ def _prefect() -> Iterator[None]:
     import httpx
 
     from hightide.cli.flows import hush_prefect
-    from hightide.deployments.server import NoServer, prefect_api
+    from hightide.local.server import NoServer, prefect_api
 
     hush_prefect()
     with prefect_api():

@@ -25,9 +25,9 @@ CloudOnly = Annotated[
 @with_target
 def render(file: File, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False) -> None:
     """Print the requests that a configuration stands for, as JSON. Offline."""
-    from hightide.resources.graph import Situation, build_graph
+    from hightide.resources.graph import GraphInputs, build_graph
 
-    graph = build_graph(file.load(), Situation())
+    graph = build_graph(file.load(), GraphInputs())
     listed = [{"kind": one.kind, "name": one.name, "needs": one.needs, "body": one.body} for one in graph.values()]
     typer.echo(json.dumps({"resources": listed}, indent=2))
 

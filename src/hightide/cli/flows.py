@@ -8,11 +8,11 @@ from typing import Any
 from hightide.cli.output import stderr
 from hightide.cli.progress import progress
 from hightide.cloud.errors import HightideError
-from hightide.deployments.server import NoServer, prefect_api
 from hightide.lifecycle import tear_down
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.steps import launch_directly
 from hightide.lifecycle.summary import Summary
+from hightide.local.server import NoServer, prefect_api
 
 
 def hush_prefect() -> None:

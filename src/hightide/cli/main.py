@@ -13,8 +13,8 @@ from hightide.cli import batch, cluster, rehearsal, sandbox, setup, window
 from hightide.cli.output import stderr, text
 from hightide.cli.progress import show_warnings
 from hightide.cloud.errors import HightideError
+from hightide.local.programs import ProgramError
 from hightide.sandbox.client import SandboxError
-from hightide.sandbox.programs import ProgramError
 from hightide.spec.problems import InputError
 
 app = typer.Typer(

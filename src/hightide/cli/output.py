@@ -13,8 +13,8 @@ from rich.text import Text
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from hightide.cloud.record import Check
     from hightide.lifecycle.summary import Summary
+    from hightide.state.record import Check
 
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)

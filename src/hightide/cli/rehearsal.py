@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def throwaway_sandbox(speed: float | None, scenario: str | None) -> Iterator["Sandbox"]:
     """With a Prefect server of its own, so that nothing of the user's is touched."""
     from hightide.cli.flows import hush_prefect
-    from hightide.deployments.server import prefect_api, stop_if_idle
+    from hightide.local.server import prefect_api, stop_if_idle
 
     scenario_file(scenario)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

@@ -10,8 +10,8 @@ import typer
 from hightide.cli.output import stderr, stdout
 from hightide.cli.setup import print_exports
 from hightide.cli.target import AsJson, Scenario, Speed
-from hightide.cloud.connection import home
 from hightide.cloud.errors import HightideError
+from hightide.local.files import home
 from hightide.sandbox import client
 from hightide.spec.problems import InputError
 
@@ -28,7 +28,7 @@ def scenario_file(scenario: str | None) -> Path | None:
 
 
 def start_sandbox(speed: float | None = None, scenario: str | None = None) -> client.Sandbox:
-    from hightide.sandbox import programs
+    from hightide.local import programs
 
     path = scenario_file(scenario)
     try:
@@ -62,7 +62,7 @@ def start(speed: Speed = None, scenario: Scenario = None, as_json: AsJson = Fals
 @app.command()
 def stop() -> None:
     """Stop it. All that is in it is forgotten."""
-    from hightide.deployments.server import stop_if_idle
+    from hightide.local.server import stop_if_idle
 
     if sandbox := client.running(home()):
         sandbox.stop()
@@ -85,8 +85,8 @@ def requests(as_json: _AlwaysJson = False) -> None:
 @app.command()
 def env() -> None:
     """Print the exports that kubectl and prefect need."""
-    from hightide.deployments.server import recorded
-    from hightide.sandbox.programs import program
+    from hightide.local.programs import program
+    from hightide.local.server import recorded
 
     server = recorded()
     print_exports(

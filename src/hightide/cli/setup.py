@@ -70,10 +70,10 @@ def serve(
     sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
 ) -> None:
     """Run the deployments here, with a local Prefect server unless PREFECT_API_URL is set."""
-    from hightide.deployments.server import prefect_api, stop_if_idle
+    from hightide.local.server import prefect_api, stop_if_idle
 
     with prefect_api(port) as local:
-        from hightide.deployments import serve as serving
+        from hightide.local import worker as serving
 
         def ready(names: list[str]) -> None:
             stdout.print(f"# Serving {', '.join(names)}")
@@ -93,7 +93,7 @@ def deploy(
     image: Annotated[str | None, typer.Option(help="The worker image, for pools that start containers.")] = None,
 ) -> None:
     """Register the deployments for a team's workers."""
-    from hightide.deployments.server import prefect_api
+    from hightide.local.server import prefect_api
 
     with prefect_api():
         from hightide.deployments import register

@@ -43,8 +43,8 @@ def schedule(
     yes: _NoPrompt = False,
 ) -> None:
     """Freeze the configuration and create the Prefect runs of its window."""
-    from hightide.deployments.server import prefect_api
     from hightide.lifecycle.windows import settings_of
+    from hightide.local.server import prefect_api
 
     config = target.load(target.sandbox)
     settings_of(config)
@@ -70,7 +70,7 @@ def unschedule(
 ) -> None:
     """Cancel a cluster's windows and their runs."""
     from hightide.cli.progress import progress
-    from hightide.deployments.server import prefect_api
+    from hightide.local.server import prefect_api
 
     run = target.open()
     with prefect_api(), progress() as run.report:

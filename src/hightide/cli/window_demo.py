@@ -6,16 +6,16 @@ from pathlib import Path
 
 from hightide.cli.output import print_json, show_summary, stderr, stdout, text
 from hightide.cli.window import show_report, show_timetable, write_page
-from hightide.cloud.connection import home
-from hightide.cloud.record import WindowRecord, now
 from hightide.deployments.schedule import schedule
-from hightide.deployments.serve import serve
 from hightide.lifecycle import ledger
 from hightide.lifecycle.connect import open_run
 from hightide.lifecycle.run import Run
+from hightide.local.files import home
+from hightide.local.worker import serve
 from hightide.sandbox.client import Sandbox
 from hightide.spec.config import Config
 from hightide.spec.loading import Source, as_data, bundled, load
+from hightide.state.record import WindowRecord, now
 
 _STAGING, _LENGTH = timedelta(seconds=50), timedelta(seconds=170)
 

@@ -1,6 +1,12 @@
 """Google's generated clients, by name, since importing them takes seconds."""
 
+import importlib
+import threading
 from dataclasses import dataclass
+from typing import Any
+
+# Two threads that enter one package's cycle of imports at different modules can each see it half done.
+_importing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -8,6 +14,10 @@ class Api:
     service: str
     module: str
     client: str
+
+    def client_class(self) -> Any:
+        with _importing:
+            return getattr(importlib.import_module(self.module), self.client)
 
 
 def compute(collection: str) -> Api:

@@ -1,62 +1,60 @@
 """All that differs between Google Cloud and the sandbox."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import platformdirs
+from typing import Any
 
 from hightide.cloud.errors import HightideError
+from hightide.spec.config import Config
 
-if TYPE_CHECKING:
-    from hightide.sandbox.client import Sandbox
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
-def home() -> Path:
-    """Where local files live."""
-    return Path(os.environ.get("HIGHTIDE_HOME") or platformdirs.user_state_path("hightide")).absolute()
+def _get_credentials_command(config: Config) -> str:
+    place = f"--location={config.location} --project={config.project}"
+    return f"gcloud container clusters get-credentials {config.cluster_name} {place} --dns-endpoint"
 
 
 @dataclass(frozen=True)
 class Connection:
     credentials: Any = field(repr=False)
+    flow_parameters: Mapping[str, object] = field(default_factory=lambda: {"sandbox": False})
+    """The parameters that give a scheduled run this same connection."""
     endpoint: Callable[[str], str] = lambda service: f"https://{service}.googleapis.com"
     speed: float = 1.0
     cluster_ca: Path | None = None
-    """The DNS endpoint of a real cluster has a publicly trusted certificate."""
+    """None for a real cluster, whose DNS endpoint has a publicly trusted certificate."""
     stand_in_charts: Path | None = None
     jax_platform: str = "tpu"
+    has_internet: bool = True
+    """Whether hosts beyond loopback may be reached, through the environment's proxy if it names one."""
+    runs_operators: bool = True
+    """Whether Kueue, KubeRay and the like run once they are installed."""
+    volume_remark: str = ""
+    """Added to a volume's figures."""
+    connect_command: Callable[[Config], str] = _get_credentials_command
+    """Returns the shell command that points kubectl at a cluster."""
+    prepare: Callable[[str, object], None] = lambda project, request: None
+    """Called with a project and the configuration or Batch job for it, before anything is read there."""
     simulated: bool = False
-    """Nothing beyond loopback can be reached, and no operator runs."""
+    """Only labels results. No behaviour depends on it."""
 
     def scaled(self, seconds: float, at_least: float = 0.02) -> float:
-        """A wait on the cloud's own operations, in real seconds."""
+        """Convert a wait on the cloud's own operations to real seconds."""
         return max(seconds / self.speed, min(seconds, at_least))
 
 
 def to_google() -> Connection:
+    """Connect with Application Default Credentials."""
     import google.auth
     from google.auth.exceptions import DefaultCredentialsError
 
     try:
-        credentials, _ = google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])
+        credentials, _ = google.auth.default(scopes=SCOPES)
     except DefaultCredentialsError:
         raise HightideError(
-            "No Google credentials found: run `gcloud auth application-default login`, or rehearse with --sandbox."
+            "No Google credentials found. Run `gcloud auth application-default login`, give a flow `credentials`, "
+            "or rehearse with --sandbox (`sandbox` in the form)."
         ) from None
     return Connection(credentials)
-
-
-def to_sandbox(sandbox: "Sandbox") -> Connection:
-    from google.oauth2.credentials import Credentials
-
-    def endpoint(service: str) -> str:
-        # These three have paths of their own; the others' would collide on one server.
-        return sandbox.url if service in ("compute", "container", "storage") else f"{sandbox.url}/{service}"
-
-    credentials = Credentials(
-        None, refresh_token=sandbox.token, token_uri=f"{sandbox.url}/token", client_id="sandbox", client_secret="-"
-    )
-    return Connection(credentials, endpoint, sandbox.speed, sandbox.ca_file, sandbox.charts, "cpu", simulated=True)

@@ -15,7 +15,6 @@ import tenacity
 from hightide.cloud.apis import Api
 from hightide.cloud.connection import Connection
 from hightide.cloud.errors import Busy, Invalid, NotFound, Transient, translated
-from hightide.cloud.imports import client_class
 from hightide.cloud.sharing import RateLimit
 from hightide.spec.values import Json
 
@@ -53,8 +52,7 @@ class Google:
         self._gke_writes = RateLimit(GKE_WRITES_PER_MINUTE, connection.scaled(60))
 
     def _pooled(self, session: Any) -> Any:
-        # Loopback traffic must not go to a proxy.
-        session.trust_env = not self.connection.simulated
+        session.trust_env = self.connection.has_internet
         for scheme in "http://", "https://":
             session.mount(scheme, self.adapter)
         return session
@@ -124,7 +122,7 @@ class Google:
 
     def _client(self, api: Api) -> Any:
         if api not in self._clients:
-            client = client_class(api)(
+            client = api.client_class()(
                 credentials=self.connection.credentials,
                 transport="rest",
                 client_options={"api_endpoint": self.connection.endpoint(api.service)},

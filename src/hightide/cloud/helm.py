@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from hightide.cloud.errors import Blocked, CloudError, HightideError, Transient
 from hightide.cloud.google import Google
 from hightide.cloud.kubernetes import Kubernetes
-from hightide.sandbox.programs import ProgramError, program
+from hightide.local.programs import ProgramError, program
 from hightide.spec.values import Json
 
 TIMEOUT = "10m"

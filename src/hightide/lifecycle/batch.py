@@ -1,7 +1,6 @@
 """A Batch job from its submission to its end."""
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from hightide.cloud.batch import ENDED, Batch, LogLine, Logs, printable, state_o
 from hightide.cloud.errors import CloudError, HightideError, NotFound, Transient
 from hightide.cloud.google import Google
 from hightide.cloud.storage import Storage
-from hightide.lifecycle.connect import connect, running_sandbox
+from hightide.lifecycle.connect import connect
 from hightide.spec import batch_rules as rules
 from hightide.spec.batch import Job, JobName
 from hightide.spec.problems import InputError
@@ -91,8 +90,7 @@ def _fetch(sandbox: bool, uri: str) -> bytes:
 
 
 def submit(batch: Batch, job: Job, say: Callable[[str], None]) -> Json:
-    if batch.google.connection.simulated:
-        running_sandbox().supply(job.path.project, _reservations(job))
+    batch.google.connection.prepare(job.path.project, job)
     seen, existed = batch.submit(job)
     if not existed:
         say(f"Submitted {job.path}.")
@@ -101,16 +99,6 @@ def submit(batch: Batch, job: Job, say: Callable[[str], None]) -> Json:
     else:
         say(f"{job.path} is already submitted.")
     return seen
-
-
-def _reservations(job: Job) -> list[Json]:
-    if not (reserved := rules.Reserved.of(job.body)):
-        return []
-    hosts = math.ceil(rules.tasks_at_once(job.body) / (rules.at(job.body, (*rules.GROUP, "taskCountPerNode")) or 1))
-    part = {"block": reserved.block or "block-0001", "name": reserved.sub_block or "sub-block-0001", "hosts": hosts}
-    machines = {"zone": rules.zone_of(job.body), "machine_type": rules.at(job.body, rules.MACHINE), "hosts": hosts}
-    parts = [part] if reserved.block or reserved.sub_block else []
-    return [machines | {"name": reserved.name, "project": reserved.project, "sub_blocks": parts}]
 
 
 def report(batch: Batch, job: Json) -> Report:

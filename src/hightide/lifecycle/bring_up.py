@@ -10,7 +10,6 @@ from hightide.checks.preflight.run import preflight
 from hightide.cloud import reservations
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Broken, CloudError, HightideError, LockLost, NoCapacity
-from hightide.cloud.record import Check, Record, WindowRecord, WindowState, now
 from hightide.lifecycle.plan import NO_SUB_BLOCK, departed, obstacles, to_replace, without_kubernetes
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.situation import current_window, situation_of, with_sub_blocks
@@ -27,6 +26,7 @@ from hightide.resources.node_pool import NodePool
 from hightide.spec.loading import as_data
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Slice, slices
+from hightide.state.record import Check, Record, WindowRecord, WindowState, now
 
 # What goes may have been renamed, and must leave no gap: these kinds wait for those that could take their place.
 _SUCCESSOR_FIRST = {"node_pool": "cluster", "firewall": "firewall", "iam_grant": "iam_grant"}

@@ -6,7 +6,6 @@ from functools import partial
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
-from hightide.cloud.record import Record, WindowRecord, WindowState, now
 from hightide.lifecycle.drain import record_cut_off, work_on
 from hightide.lifecycle.phase import NothingToDo, WindowRun
 from hightide.lifecycle.run import Run
@@ -15,6 +14,7 @@ from hightide.lifecycle.summary import Line, Summary, lines
 from hightide.lifecycle.tear_down import Teardown, end_window
 from hightide.resources.inventory import from_created
 from hightide.resources.node_pool import NodePool
+from hightide.state.record import Record, WindowRecord, WindowState, now
 
 ROUNDS = 3
 

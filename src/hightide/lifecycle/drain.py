@@ -5,13 +5,13 @@ from datetime import datetime
 
 from hightide.checks.view import full_name, pool_of
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.record import now
 from hightide.lifecycle.phase import NothingToDo, WindowRun
 from hightide.lifecycle.release import Releases
 from hightide.lifecycle.summary import Summary
 from hightide.resources.fields import at
 from hightide.resources.pods import DRAIN_ANNOTATION
 from hightide.spec.values import Json
+from hightide.state.record import now
 
 
 async def drain(phase: WindowRun) -> Summary:

@@ -6,10 +6,10 @@ from importlib import resources
 
 from pydantic import BaseModel
 
-from hightide.cloud.record import WindowRecord, now
 from hightide.lifecycle.run import Run
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError
+from hightide.state.record import WindowRecord, now
 
 CAUSES = {
     "waiting": "waiting for capacity",

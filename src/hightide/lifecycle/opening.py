@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
-from hightide.cloud.record import now
 from hightide.lifecycle.bring_up import Intent, converge, run_preflight
 from hightide.lifecycle.capacity import POLL_SECONDS, Capacity
 from hightide.lifecycle.phase import NothingToDo, WindowRun
 from hightide.lifecycle.situation import situation_of
 from hightide.lifecycle.summary import Summary
 from hightide.resources.graph import build_graph
+from hightide.state.record import now
 
 _OF_SLICES = ("node_pool", "slice", "release")
 

@@ -10,7 +10,6 @@ from typing import Self
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError, Locked, LockLost, Transient
-from hightide.cloud.record import WindowRecord, WindowState, now
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.situation import situation_of
 from hightide.lifecycle.summary import Summary
@@ -19,6 +18,7 @@ from hightide.resources.cluster import Cluster
 from hightide.spec.slices import Slice, slices
 from hightide.spec.values import Json
 from hightide.spec.window import Window
+from hightide.state.record import WindowRecord, WindowState, now
 
 log = logging.getLogger("hightide")
 

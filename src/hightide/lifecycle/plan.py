@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, Refused
-from hightide.cloud.record import Record, WindowRecord
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.situation import current_window, situation_of, with_sub_blocks
 from hightide.resources.base import Resource
@@ -23,6 +22,7 @@ from hightide.spec.loading import as_data
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError
 from hightide.spec.slices import slices
+from hightide.state.record import Record, WindowRecord
 
 NO_SUB_BLOCK = "no sub-block has enough healthy, free hosts"
 _ACTIONS = {"absent": "create", "busy": "wait", "drifted": "update", "ready": "none"}

@@ -7,7 +7,6 @@ from contextlib import suppress
 from hightide.checks.view import is_ready
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Conflict, Refused
-from hightide.cloud.record import Check, Record, Verdict, WindowRecord
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.situation import current_window, situation_of
 from hightide.resources import queues
@@ -21,6 +20,7 @@ from hightide.spec.problems import InputError
 from hightide.spec.slices import Slice, slices
 from hightide.spec.software import Job
 from hightide.spec.values import Json
+from hightide.state.record import Check, Record, Verdict, WindowRecord
 
 _NODES_KEY, _WINDOW_KEY = "hightide/nodes", "hightide/window"
 

@@ -12,13 +12,13 @@ from hightide.checks.runner import Runner
 from hightide.checks.view import ClusterView
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import CloudError, Denied, Locked, LockLost, Refused
-from hightide.cloud.lock import Lock
-from hightide.cloud.record import Event, Record, SliceState, WindowRecord
-from hightide.cloud.state import State
 from hightide.lifecycle.steps import Launcher, Result, Step, launch_directly, run_steps
 from hightide.resources.bucket import StateBucket
 from hightide.resources.loop import Reconciler
 from hightide.spec.config import Config
+from hightide.state.lock import Lock
+from hightide.state.record import Event, Record, SliceState, WindowRecord
+from hightide.state.store import State
 
 T = TypeVar("T")
 log = logging.getLogger("hightide")

@@ -9,11 +9,10 @@ from datetime import timedelta
 from hightide.cloud import reservations
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.google import or_none
-from hightide.cloud.record import Record, WindowRecord, now
 from hightide.cloud.reservations import SubBlock
 from hightide.resources.cluster import WINDOW_EXCLUSION, Cluster
 from hightide.resources.fields import at
-from hightide.resources.graph import Situation
+from hightide.resources.graph import GraphInputs
 from hightide.resources.node_pool import zone_sizes
 from hightide.resources.node_request import POOL_LABEL
 from hightide.spec.cluster import MaintenanceExclusion
@@ -22,6 +21,7 @@ from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Naming, SubBlocks, node_pool_name, slices
 from hightide.spec.values import Json
+from hightide.state.record import Record, WindowRecord, now
 
 log = logging.getLogger("hightide")
 
@@ -38,12 +38,12 @@ def current_window(record: Record, config: Config) -> WindowRecord | None:
     return min(named or under_way, key=lambda one: one.start, default=None)
 
 
-def situation_of(record: Record, config: Config, window: WindowRecord | None) -> Situation:
+def situation_of(record: Record, config: Config, window: WindowRecord | None) -> GraphInputs:
     live = [one for one in record.windows.values() if one.is_live]
     hold = any(one.state == "draining" for one in live) and not any(one.state == "open" for one in live)
     suffix = window.suffix if window else ""
     naming = Naming(suffix, _choices(record, config, suffix))
-    return Situation(naming, [_exclusion(config, window)] if window else [], record.released, hold)
+    return GraphInputs(naming, [_exclusion(config, window)] if window else [], record.released, hold)
 
 
 def _exclusion(config: Config, window: WindowRecord) -> MaintenanceExclusion:

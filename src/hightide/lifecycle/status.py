@@ -5,7 +5,6 @@ from pydantic import BaseModel
 from hightide.checks.view import is_ready, pool_of
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
-from hightide.cloud.record import Check, WindowRecord
 from hightide.lifecycle.plan import assess_all
 from hightide.lifecycle.release import basis_of
 from hightide.lifecycle.run import Run
@@ -20,6 +19,7 @@ from hightide.spec.config import Config
 from hightide.spec.slices import Slice, slices
 from hightide.spec.software import Job
 from hightide.spec.values import Json
+from hightide.state.record import Check, WindowRecord
 
 
 class SliceStatus(BaseModel):

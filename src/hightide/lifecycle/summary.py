@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pydantic import BaseModel, Field
 
 from hightide.cloud.errors import HightideError
-from hightide.cloud.record import Check
 from hightide.lifecycle.steps import Result
 from hightide.resources.inventory import KINDS
+from hightide.state.record import Check
 
 _EXIT_STATUS = {"failed": 1, "degraded": 3, "incomplete": 3}
 

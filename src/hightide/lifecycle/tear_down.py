@@ -8,7 +8,6 @@ from functools import partial
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, LockLost, Refused
-from hightide.cloud.record import Record, WindowRecord, WindowState, now
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.steps import Result, Step
 from hightide.lifecycle.summary import Line, Summary, lines
@@ -18,11 +17,12 @@ from hightide.resources.cluster import Cluster
 from hightide.resources.disk import Disk
 from hightide.resources.fields import at, last_part
 from hightide.resources.grant import Grant
-from hightide.resources.graph import Graph, Situation, build_graph
+from hightide.resources.graph import Graph, GraphInputs, build_graph
 from hightide.resources.inventory import KINDS, Survey, from_created, needed_by_data, removal_needs, survey
 from hightide.resources.leftovers import leftovers
 from hightide.resources.loop import Outcome
 from hightide.resources.node_request import POOL_LABEL
+from hightide.state.record import Record, WindowRecord, WindowState, now
 
 CLEANUP_SECONDS = 90
 ROUNDS = 3
@@ -186,7 +186,7 @@ class Teardown:
         run = self.run
         recorded = run.state.record.created
         known: Graph = {key: from_created(one) for key, one in recorded.items() if one.kind in KINDS}
-        known |= build_graph(run.config, Situation())
+        known |= build_graph(run.config, GraphInputs())
         ours = {key: one for key, one in known.items() if not (one.attached or isinstance(one, StateBucket))}
 
         def goes_with_its_holder(grant: Grant) -> bool:

@@ -11,7 +11,6 @@ from hightide.checks import devices, software, volumes
 from hightide.checks.runner import skipped
 from hightide.checks.view import is_ready, name_of, uses_accelerators
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.record import Check, Verdict, WindowRecord
 from hightide.lifecycle.release import Releases, basis_of
 from hightide.lifecycle.run import Run
 from hightide.lifecycle.steps import Step
@@ -26,6 +25,7 @@ from hightide.spec.config import digest
 from hightide.spec.slices import Slice
 from hightide.spec.software import Job
 from hightide.spec.values import Json
+from hightide.state.record import Check, Verdict, WindowRecord
 
 NODES_READY_MINUTES = 10
 

@@ -13,7 +13,6 @@ from hightide.checks.view import is_ready, pool_of
 from hightide.cloud import reservations
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError, Locked, LockLost, NoCapacity, classify
-from hightide.cloud.record import Record, WindowRecord, now
 from hightide.lifecycle.bring_up import Intent, converge
 from hightide.lifecycle.capacity import Capacity
 from hightide.lifecycle.opening import fill, has_capacity
@@ -25,6 +24,7 @@ from hightide.lifecycle.validation import shortfall
 from hightide.resources.node_pool import NodePool, gke_fault, zone_sizes
 from hightide.spec.slices import Slice, slices
 from hightide.spec.values import Json
+from hightide.state.record import Record, WindowRecord, now
 
 log = logging.getLogger("hightide")
 

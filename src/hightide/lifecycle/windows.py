@@ -8,7 +8,6 @@ from itertools import islice
 from hightide.cloud import reservations
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import HightideError, Refused
-from hightide.cloud.record import Record, WindowRecord, now
 from hightide.lifecycle.run import Run
 from hightide.spec.config import Config, digest
 from hightide.spec.model import unknown
@@ -18,6 +17,7 @@ from hightide.spec.slices import Naming, slices
 from hightide.spec.storage import LustreVolume
 from hightide.spec.values import format_duration
 from hightide.spec.window import Window
+from hightide.state.record import Record, WindowRecord, now
 
 FINISHED_WINDOWS_KEPT = 60
 _STAGING = timedelta(minutes=30)

@@ -12,6 +12,7 @@ from hightide.spec.network import ServiceAccess
 @dataclass(frozen=True)
 class Address(ComputeResource):
     kind = "address"
+    subject = "network"
     collection = "GlobalAddresses"
     stands_on = ("network",)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.operations import Operation
@@ -46,6 +46,8 @@ class Change:
 @dataclass(frozen=True)
 class Resource:
     kind: ClassVar[str]
+    subject: ClassVar[Literal["network", "accounts", "cluster", "node_pools", "storage", "objects"]]
+    """The list of the plan that it goes in, and so the task that creates it."""
     stands_on: ClassVar[tuple[str, ...]] = ()
     """Kinds that must outlast this one in a teardown."""
     in_cluster: ClassVar[bool] = False
@@ -57,6 +59,8 @@ class Resource:
     body: Json = field(default_factory=dict, compare=False)
     location: str = ""
     needs: tuple[str, ...] = ()
+    after: tuple[str, ...] = field(default=(), kw_only=True)
+    """The keys of steps that it waits for however they end, unlike its needs, which must succeed."""
     attached: bool = False
     """Someone else's, which must exist and is never changed or deleted."""
     is_installed: bool = field(default=False, kw_only=True)

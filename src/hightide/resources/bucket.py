@@ -30,6 +30,7 @@ def _body(config: Config, name: str, key: str | None, protect: bool | None) -> J
 @dataclass(frozen=True)
 class Bucket(Resource):
     kind = "bucket"
+    subject = "storage"
     labels_at = "labels"
     # Emptying one takes a request for each object.
     timeout_minutes = 24 * 60

@@ -21,6 +21,7 @@ from hightide.spec.values import Json
 
 WINDOW_EXCLUSION = "hightide-"
 _EXCLUSIONS = "maintenancePolicy.window.maintenanceExclusions"
+STATE_BUCKET_LABEL = "hightide-state-bucket"
 _DRIVERS = {
     "gcsfuse": "gcsFuseCsiDriverConfig",
     "filestore": "gcpFilestoreCsiDriverConfig",
@@ -38,6 +39,11 @@ _DESIRED = (
     "verticalPodAutoscaling",
     "authenticatorGroupsConfig",
 )
+
+
+def _state_bucket_label(config: Config) -> dict[str, str]:
+    """Say where the record is, since a custom bucket may lie in another project. A label's value takes no dots."""
+    return {STATE_BUCKET_LABEL: config.state_bucket.replace(".", "_")[:63]} if config.state_bucket else {}
 
 
 def _timestamp(moment: datetime) -> str:
@@ -73,6 +79,7 @@ def _endpoints(config: Config) -> Json:
 @dataclass(frozen=True)
 class Cluster(Resource):
     kind = "cluster"
+    subject = "cluster"
     labels_at = "resourceLabels"
     stands_on = ("network", "subnetwork", "router", "firewall", "service_account", "iam_grant", "disk")
     timeout_minutes = 90
@@ -85,7 +92,7 @@ class Cluster(Resource):
         body = present(
             name=config.cluster_name,
             description=marked_description(config),
-            resourceLabels=marked_labels(config),
+            resourceLabels=marked_labels(config) | _state_bucket_label(config),
             network=network_path(host, config.network_name),
             subnetwork=f"projects/{host}/regions/{config.region}/subnetworks/{config.subnet_name}",
             locations=zones,
@@ -195,7 +202,7 @@ class Cluster(Resource):
         of_pools = [resource_labels(pool) for pool in seen.get("nodePools", [])]
         mark = self.body["resourceLabels"][OWNER_LABEL]
         ours = {key for labels in of_pools if labels.get(OWNER_LABEL) == mark for key in labels}
-        others = {key: value for key, value in seen["resourceLabels"].items() if key not in ours}
+        others = {key: value for key, value in seen["resourceLabels"].items() if key not in {*ours, STATE_BUCKET_LABEL}}
         return dict(others | self.body["resourceLabels"])
 
     def _system_pool_changes(self, cloud: Cloud, seen: Json) -> list[Change]:

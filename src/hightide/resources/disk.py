@@ -22,6 +22,7 @@ SCRATCH_NAMESPACE_LABEL = "hightide-scratch-namespace"
 @dataclass(frozen=True)
 class Disk(ComputeResource):
     kind = "disk"
+    subject = "storage"
     collection = "Disks"
     scope = "zone"
     labels_at = "labels"

@@ -18,6 +18,7 @@ from hightide.spec.values import Json
 @dataclass(frozen=True)
 class Filestore(FileSystem):
     kind = "filestore"
+    subject = "storage"
     api = FILESTORE
 
     @classmethod

@@ -22,6 +22,7 @@ def _traffic(entries: list[str]) -> list[Json]:
 @dataclass(frozen=True)
 class Firewall(ComputeResource):
     kind = "firewall"
+    subject = "network"
     collection = "Firewalls"
     stands_on = ("network",)
 

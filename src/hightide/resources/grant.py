@@ -26,6 +26,7 @@ class Grant(Resource):
     """`location` is the policy's holder: `project`, `bucket/NAME` or `service_account/EMAIL`."""
 
     kind = "iam_grant"
+    subject = "accounts"
     stands_on = ("service_account", "bucket")
 
     @classmethod

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
-from hightide.cloud.record import Release
 from hightide.resources import addons, identities, networking, queues, volumes
 from hightide.resources.base import Resource
 from hightide.resources.bucket import StateBucket
@@ -16,13 +15,14 @@ from hightide.spec.cluster import MaintenanceExclusion
 from hightide.spec.config import Config
 from hightide.spec.problems import InputError
 from hightide.spec.slices import Naming, slices
+from hightide.state.record import Release
 
 Graph = dict[str, Resource]
 """By key, each resource after those that it needs."""
 
 
 @dataclass(frozen=True)
-class Situation:
+class GraphInputs:
     """What the record adds to the configuration."""
 
     naming: Naming = field(default_factory=Naming)
@@ -31,31 +31,31 @@ class Situation:
     hold_queue: bool = False
 
 
-def build_graph(config: Config, situation: Situation) -> Graph:
+def build_graph(config: Config, inputs: GraphInputs) -> Graph:
     vpc, nodes = list(networking.cluster_vpc(config)), identities.node_identity(config)
     cluster_needs = (f"subnetwork/{config.subnet_name}", *(one.key for one in nodes))
     egress = [one.key for one in vpc if one.kind == "router"]
     operators = addons.operators(config, egress)
     installed = [operators[-1].key] if operators else egress
-    parts = slices(config, situation.naming)
+    parts = slices(config, inputs.naming)
     resources = [
         StateBucket.of_config(config),
         *vpc,
         *nodes,
         *filter(None, (ResourcePolicy.of(config, pool) for pool in config.pools)),
-        Cluster.of(config, cluster_needs, situation.exclusions),
+        Cluster.of(config, cluster_needs, inputs.exclusions),
         *networking.extra_vpcs(config),
         *(NodePool.of(config, one) for one in parts),
         *identities.workload_identity(config),
         *identities.access(config),
         *(one for volume in config.storage for one in volumes.volume_resources(config, volume)),
         *(replace(one, is_installed=True) for one in operators),
-        *(queues.queues(config, situation.released, situation.hold_queue) if queues.has_queues(config) else []),
+        *(queues.queues(config, inputs.released, inputs.hold_queue) if queues.has_queues(config) else []),
         *(replace(one, is_installed=True) for one in addons.own_installs(config, installed)),
     ]
     if ray := config.ray_cluster:
         used = [f"{NodePool.kind}/{one.name}" for one in parts if one.pool in ray_pools(config, ray)]
-        resources.append(ray_cluster(config, ray, situation.naming.suffix, *installed, *used))
+        resources.append(ray_cluster(config, ray, inputs.naming.suffix, *installed, *used))
     return _ordered(resources)
 
 

@@ -21,6 +21,7 @@ class HelmRelease(Resource):
     """`location` is the release's namespace."""
 
     kind = "helm_release"
+    subject = "objects"
     in_cluster = True
     labels_at = "labels"
     stands_on = ("cluster",)
@@ -99,7 +100,7 @@ class HelmRelease(Resource):
                 raise Blocked(str(error)) from None
         if cloud.helm.stand_in(self.name, self.body):
             return "simulated: a stand-in chart, and no operator runs"
-        return "simulated: no operator runs" if cloud.connection.simulated else ""
+        return "" if cloud.connection.runs_operators else "simulated: no operator runs"
 
     @property
     def _digest(self) -> str:

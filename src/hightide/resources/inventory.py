@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import CloudError
-from hightide.cloud.record import Created
 from hightide.resources.address import Address
 from hightide.resources.base import Resource
 from hightide.resources.bucket import Bucket
@@ -28,6 +27,7 @@ from hightide.resources.resource_policy import ResourcePolicy
 from hightide.resources.router import Router
 from hightide.resources.service_account import ServiceAccount
 from hightide.resources.subnetwork import Subnetwork
+from hightide.state.record import Created
 
 _LISTED: list[type[Resource]] = [
     *(Cluster, Network, Subnetwork, Firewall, Router, ResourcePolicy, Address),

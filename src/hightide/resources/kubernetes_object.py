@@ -29,6 +29,7 @@ def with_mark(mark: str, body: Json) -> Json:
 @dataclass(frozen=True)
 class KubernetesObject(Resource):
     kind = "kubernetes_object"
+    subject = "objects"
     in_cluster = True
     labels_at = "metadata.labels"
     stands_on = ("helm_release", "cluster")

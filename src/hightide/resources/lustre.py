@@ -17,6 +17,7 @@ from hightide.spec.values import Json
 @dataclass(frozen=True)
 class Lustre(FileSystem):
     kind = "lustre"
+    subject = "storage"
     api = LUSTRE
 
     @classmethod

@@ -15,6 +15,7 @@ from hightide.spec.values import Json
 @dataclass(frozen=True)
 class Network(ComputeResource):
     kind = "network"
+    subject = "network"
     collection = "Networks"
 
     @classmethod

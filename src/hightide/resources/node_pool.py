@@ -38,6 +38,7 @@ class NodePool(Resource):
     """`location` is the cluster's path."""
 
     kind = "node_pool"
+    subject = "node_pools"
     labels_at = "config.resourceLabels"
     stands_on = ("cluster", "resource_policy", "subnetwork", "network", "service_account", "iam_grant", "disk")
     timeout_minutes = 120

@@ -24,6 +24,7 @@ class Peering(Resource):
     """Named after its VPC, which has at most one."""
 
     kind = "peering"
+    subject = "network"
     stands_on = ("network", "address")
 
     @classmethod

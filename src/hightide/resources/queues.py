@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from hightide.cloud.record import Release
 from hightide.resources.base import Resource
 from hightide.resources.fields import present
 from hightide.resources.kubernetes_object import KubernetesObject, manifest
@@ -12,6 +11,7 @@ from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.problems import InputError
 from hightide.spec.values import Json
+from hightide.state.record import Release
 
 API = "kueue.x-k8s.io/v1beta2"
 CLUSTER_QUEUE = "cluster-queue"

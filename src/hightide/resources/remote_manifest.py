@@ -18,6 +18,7 @@ from hightide.spec.values import Json
 @dataclass(frozen=True)
 class RemoteManifest(Resource):
     kind = "manifest"
+    subject = "objects"
     in_cluster = True
     stands_on = ("helm_release", "cluster")
 
@@ -69,7 +70,7 @@ class RemoteManifest(Resource):
         return "simulated: the sandbox fetches no URL" if self._is_out_of_reach(cloud) else ""
 
     def _is_out_of_reach(self, cloud: Cloud) -> bool:
-        return cloud.connection.simulated and not is_loopback(self.body["url"])
+        return not (cloud.connection.has_internet or is_loopback(self.body["url"]))
 
     def _objects(self, cloud: Cloud) -> list[KubernetesObject]:
         import requests

@@ -12,6 +12,7 @@ from hightide.spec.pool import Pool
 @dataclass(frozen=True)
 class ResourcePolicy(ComputeResource):
     kind = "resource_policy"
+    subject = "cluster"
     collection = "ResourcePolicies"
     scope = "region"
 

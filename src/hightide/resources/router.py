@@ -14,6 +14,7 @@ from hightide.spec.values import Json
 @dataclass(frozen=True)
 class Router(ComputeResource):
     kind = "router"
+    subject = "network"
     collection = "Routers"
     scope = "region"
     stands_on = ("network",)

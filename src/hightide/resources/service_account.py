@@ -24,6 +24,7 @@ def account_path(email: str) -> str:
 @dataclass(frozen=True)
 class ServiceAccount(Resource):
     kind = "service_account"
+    subject = "accounts"
 
     @classmethod
     def of(cls, config: Config, account: Account, role: str) -> Self:

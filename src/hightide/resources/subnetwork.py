@@ -17,6 +17,7 @@ from hightide.spec.values import Json
 @dataclass(frozen=True)
 class Subnetwork(ComputeResource):
     kind = "subnetwork"
+    subject = "network"
     collection = "Subnetworks"
     scope = "region"
     stands_on = ("network",)

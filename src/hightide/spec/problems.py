@@ -4,6 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 
+def option(name: str, value: str = "") -> str:
+    """Name an option both as the command line's flag and as the field of the Prefect UI's form."""
+    flag, field = f"--{name.replace('_', '-')} {value}".strip(), f"{name}: {value}" if value else name
+    return f"`{flag}` (in the form, `{field}`)"
+
+
 @dataclass(frozen=True)
 class Problem:
     message: str

@@ -3,7 +3,7 @@
 from hightide.checks.preflight.findings import unverified
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.errors import HightideError
-from hightide.cloud.record import Check
+from hightide.state.record import Check
 
 _GKE = "container-engine-robot"
 _COMPUTE = "compute-system"

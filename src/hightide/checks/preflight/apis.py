@@ -5,8 +5,8 @@ from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import SERVICE_USAGE
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
-from hightide.cloud.record import Check
 from hightide.resources.fields import last_part
+from hightide.state.record import Check
 
 # Pods need iamcredentials to act as the workload's account.
 _ALWAYS = ("compute", "container", "storage", "iam", "iamcredentials", "cloudresourcemanager")

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from hightide.checks.preflight.findings import finding, judge
 from hightide.checks.preflight.scene import Scene
-from hightide.cloud.record import Check, CheckStatus
 from hightide.cloud.reservations import SubBlock, sub_blocks
 from hightide.resources.fields import at
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Slice
+from hightide.state.record import Check, CheckStatus
 
 
 def _within(path: ReservationPath | None, place: ReservationPath) -> bool:

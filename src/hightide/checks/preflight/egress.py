@@ -10,11 +10,11 @@ from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.helm import is_loopback, is_remote
-from hightide.cloud.record import Check, CheckStatus
+from hightide.local.programs import ProgramError, program
 from hightide.resources.fields import at, last_part
 from hightide.resources.mirror import CHART_IMAGES, image_of, qualified
-from hightide.sandbox.programs import ProgramError, program
 from hightide.spec.software import Checks
+from hightide.state.record import Check, CheckStatus
 
 _TIMEOUT_SECONDS = 5
 _GOOGLES = (".pkg.dev", ".gcr.io")
@@ -106,23 +106,23 @@ async def _nodes(scene: Scene) -> list[Check]:
 
 
 async def _host(scene: Scene, origin: str) -> list[Check]:
-    simulated = scene.cloud.connection.simulated
-    if simulated and not is_loopback(origin):
+    has_internet = scene.cloud.connection.has_internet
+    if not (has_internet or is_loopback(origin)):
         skipped = unverified(origin, "nothing leaves loopback in the sandbox", "answers")
         return [skipped.model_copy(update={"simulated": True})]
-    problem = await in_thread(_probe, origin, simulated)
+    problem = await in_thread(_probe, origin, has_internet)
     # Once the cluster is up its charts may be installed, and a host that is down must not stop a repair.
     status: CheckStatus = "warning" if await scene.our_cluster() else "failed"
     reason = f"this worker cannot reach it ({problem}); open its way out, or set `mirror` or another chart source"
     return [judge(origin, not problem, "answers", "no answer" if problem else "answers", reason, status)]
 
 
-def _probe(origin: str, simulated: bool) -> str:
+def _probe(origin: str, use_proxy: bool) -> str:
     """Any answer will do, as registries refuse those who have not logged in. No credentials are sent."""
     import requests
 
     with requests.Session() as session:
-        session.trust_env = not simulated
+        session.trust_env = use_proxy
         session.mount(origin, requests.adapters.HTTPAdapter(max_retries=1))
         try:
             session.head(origin, timeout=_TIMEOUT_SECONDS, allow_redirects=False)

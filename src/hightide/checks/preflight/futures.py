@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from hightide.checks.preflight.findings import finding, judge
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import compute
-from hightide.cloud.record import Check, CheckStatus
 from hightide.cloud.reservations import hosts_of, times_of
 from hightide.resources.fields import at, last_part
 from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.values import Json
+from hightide.state.record import Check, CheckStatus
 
 _APPROVED = ("APPROVED", "COMMITTED", "PROCURING", "PROVISIONING", "FULFILLED")
 _UNCERTAIN = ("PENDING_APPROVAL", "PENDING_AMENDMENT_APPROVAL", "FAILED_PARTIALLY_FULFILLED")

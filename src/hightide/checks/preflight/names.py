@@ -4,9 +4,9 @@ from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Denied
-from hightide.cloud.record import Check
 from hightide.resources.base import Resource
 from hightide.resources.bucket import StateBucket
+from hightide.state.record import Check
 
 _FREE = "free or ours"
 _OTHERS = "someone else's"

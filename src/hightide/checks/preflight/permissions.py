@@ -9,10 +9,10 @@ from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import PROJECTS
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import Denied
-from hightide.cloud.record import Check, CheckStatus
 from hightide.resources.base import Resource
 from hightide.resources.service_account import account_path
 from hightide.spec.values import Json
+from hightide.state.record import Check, CheckStatus
 
 _PER_CALL = 100
 

@@ -3,7 +3,7 @@
 from hightide.checks.preflight.findings import each, judge
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import compute
-from hightide.cloud.record import Check
+from hightide.state.record import Check
 
 
 async def check(scene: Scene) -> list[Check]:

@@ -6,10 +6,10 @@ from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Denied
-from hightide.cloud.record import Check
 from hightide.resources.fields import at
 from hightide.spec.config import region_of
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 _SERVICE_PRODUCERS = "under:organizations/433637338589"
 _DOMAINS = "iam.allowedPolicyMemberDomains"

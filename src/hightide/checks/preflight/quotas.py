@@ -5,10 +5,10 @@ from collections import Counter
 from hightide.checks.preflight.findings import each, judge, unverified
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import compute
-from hightide.cloud.record import Check, CheckStatus
 from hightide.resources.fields import at
 from hightide.spec.pool import Pool
 from hightide.spec.values import Json
+from hightide.state.record import Check, CheckStatus
 
 _COUNTED = {"NETWORKS": "network", "SUBNETWORKS": "subnetwork", "FIREWALLS": "firewall", "ROUTERS": "router"}
 _CPUS = {"e2": "CPUS", "n1": "CPUS"} | {one: f"{one.upper()}_CPUS" for one in ("n2", "n2d", "c2", "c2d", "c3")}

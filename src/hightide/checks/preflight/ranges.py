@@ -5,11 +5,11 @@ from itertools import combinations
 
 from hightide.checks.preflight.findings import each, finding, judge
 from hightide.checks.preflight.scene import Scene
-from hightide.cloud.record import Check
 from hightide.resources.base import Resource
 from hightide.resources.fields import last_part
 from hightide.spec.network import overlap, pod_addresses_per_node, usable_addresses
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 
 async def check(scene: Scene) -> list[Check]:

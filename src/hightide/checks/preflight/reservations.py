@@ -10,12 +10,12 @@ from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.checks.preflight.futures import moment
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.errors import Denied, HightideError
-from hightide.cloud.record import Check, CheckStatus
 from hightide.cloud.reservations import hosts_of, reservation, times_of
 from hightide.resources.fields import at, last_part
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
+from hightide.state.record import Check, CheckStatus
 
 
 async def check(scene: Scene) -> list[Check]:

@@ -20,10 +20,10 @@ from hightide.checks.preflight import (
 from hightide.checks.preflight.findings import each
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import Cloud
-from hightide.cloud.record import Check
 from hightide.resources.graph import Graph
 from hightide.spec.config import Config
 from hightide.spec.slices import Slice
+from hightide.state.record import Check
 
 TOPICS: dict[str, Callable[[Scene], Awaitable[list[Check]]]] = {
     "api": apis.check,

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from hightide.checks.preflight.findings import judge, unverified
-from hightide.cloud.record import Check
 from hightide.resources.fields import at, last_part
 from hightide.spec.hardware import ACCELERATED
 from hightide.spec.pool import Pool
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 _TPU_FAMILIES = {one.family for one in ACCELERATED.values() if one.tpu}
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from hightide.checks.preflight.findings import finding, judge
 from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import GKE
-from hightide.cloud.record import Check
 from hightide.resources.fields import at
 from hightide.spec.config import Config
 from hightide.spec.storage import BucketVolume
+from hightide.state.record import Check
 
 
 def _numbers(version: str) -> list[int]:

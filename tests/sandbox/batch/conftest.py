@@ -1,0 +1,20 @@
+import pytest
+
+from hightide.lifecycle.batch import open_batch
+from tests.sandbox.emulator.rest import Rest
+
+
+@pytest.fixture
+def batch(sandbox):
+    """Batch in a sandbox where jobs take no time until a test says otherwise."""
+    sandbox.play({"durations": {"batch_job": 0, "batch_task": 0}})
+    batch = open_batch(sandbox=True)
+    yield batch
+    batch.google.session.close()
+
+
+@pytest.fixture
+def rest(batch, sandbox):
+    rest = Rest(sandbox)
+    yield rest
+    rest.session.close()

@@ -1,0 +1,151 @@
+"""Storage as Google Cloud sees it."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from hightide.lifecycle import windows
+from hightide.resources.graph import GraphInputs, build_graph
+from hightide.spec.problems import InputError
+from hightide.state.record import now
+from tests import rig
+from tests.sandbox.emulator.rest import NEVER
+
+BUCKET = {"name": "data", "kind": "bucket", "bucket": "test-data"}
+FILESTORE = {"name": "data", "kind": "filestore"}
+LUSTRE = {"name": "data", "kind": "lustre"}
+DISK = {"name": "data", "kind": "hyperdisk"}
+KINDS = {"bucket": BUCKET, "filestore": FILESTORE, "lustre": LUSTRE, "disk": DISK}
+KEY = "projects/keys/locations/us-central1/keyRings/ml/cryptoKeys/cluster"
+
+
+def with_storage(*volumes, **keys):
+    return rig.config_of(**{"pools": [], "storage": list(volumes)} | keys)
+
+
+def up(config):
+    return rig.up(config, cloud_only=True, skip_preflight=True)
+
+
+def line(lines, kind):
+    (found,) = [one for one in lines if (one.kind, one.name) == (kind, "test-data")]
+    return found
+
+
+def stored(sandbox, kind):
+    (found,) = [one for one in sandbox.snapshot().values() if (one["kind"], one["name"]) == (kind, "test-data")]
+    return found["body"]
+
+
+@pytest.mark.parametrize("kind", [pytest.param(one, marks=[pytest.mark.soak] * (one != "bucket")) for one in KINDS])
+def test_it_is_kept_until_data_is_deleted_and_for_ever_if_protected(google, kind):
+    config = with_storage(KINDS[kind])
+    assert line(up(config).resources, kind).state == "created"
+    assert "billing" in line(rig.down(config).kept, kind).detail
+
+    assert line(up(with_storage(KINDS[kind] | {"protect": True})).resources, kind).state == "updated"
+    assert "protect" in line(rig.down(config, delete_data=True).kept, kind).detail
+
+    up(config)
+    assert rig.down(config, delete_data=True).status == "down"
+    assert google.inventory() == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_someone_elses_is_used_only_when_attached_and_never_changed(google, kind):
+    attached = with_storage(KINDS[kind] | {"existing": True})
+    rig.run_of(attached)
+    before = stored(google, kind)
+
+    assert "set `existing: true`" in line(up(with_storage(KINDS[kind])).resources, kind).detail
+    assert line(up(attached).resources, kind).state == "attached"
+    assert rig.down(attached, delete_data=True).status == "down"
+    assert stored(google, kind) == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "grown", "expected"),
+    [
+        ("filestore", {"size_gib": 3000}, {"fileShares": [{"name": "share", "capacityGb": "3000"}]}),
+        ("lustre", {"size_gib": 36000}, {"capacityGib": "36000"}),
+        ("disk", {"size_gib": 200, "iops": 9000}, {"sizeGb": "200", "provisionedIops": "9000"}),
+    ],
+)
+def test_it_grows_and_never_shrinks(google, kind, grown, expected):
+    up(with_storage(KINDS[kind]))
+    assert line(up(with_storage(KINDS[kind] | grown)).resources, kind).state == "updated"
+    assert "it holds data" in line(up(with_storage(KINDS[kind])).resources, kind).detail
+    assert {key: stored(google, kind)[key] for key in expected} == expected
+
+
+def test_a_hierarchical_bucket_stays_so_and_goes_with_its_folders(google):
+    google.play({"unconfirmed_rules": True})
+    config = with_storage(BUCKET | {"hierarchical": True})
+    up(config)
+    storage = rig.run_of(config).cloud.storage
+    for index in range(40):
+        storage.write("test-data", f"run {index % 3}/step/{index}", "weights")
+
+    assert "cannot be changed in place" in line(up(with_storage(BUCKET)).resources, "bucket").detail
+    assert rig.down(config, delete_data=True).status == "down"
+    assert google.inventory() == []
+
+
+@pytest.mark.soak
+def test_kept_lustre_keeps_its_way_in_and_a_stubborn_connection_holds_up_nothing_else(google):
+    config = with_storage(LUSTRE, pools=[rig.SLICE])
+    up(config)
+    rule = rig.bodies(config, "firewall")["test-net-lustre"]
+    assert (rule["allowed"], rule["sourceRanges"]) == (
+        [{"IPProtocol": "tcp", "ports": ["988"]}],
+        [config.service_access.cidr],
+    )
+    kept = rig.down(config, evict=True).kept
+    assert {one.kind for one in kept if one.detail == "lustre/test-data needs it"} == {"peering", "address", "network"}
+
+    up(config)
+    google.play({"connection_in_use": True})
+    stuck = rig.down(config, delete_data=True, evict=True)
+    assert (stuck.status, stuck.exit_status) == ("incomplete", 3)
+    assert "still using this connection" in next(one.detail for one in stuck.remaining if one.kind == "peering")
+    assert rig.kinds(google) == {"peering", "address", "network", "bucket"}
+
+    google.play({"connection_in_use": False})
+    assert rig.down(config, delete_data=True).status == "down"
+    assert google.inventory() == []
+
+
+def test_scheduling_warns_when_lustre_may_not_be_ready_in_time():
+    def warnings(ahead, volume=LUSTRE):
+        start = now() + timedelta(days=1)
+        times = {"start": start, "end": start + timedelta(hours=8), "stage_before": ahead}
+        config = with_storage(volume, window=times)
+        return windows.staging_warnings(config, windows.draft(config, times["start"], times["end"]))
+
+    assert "Lustre can take" in warnings("30m")[0]
+    assert warnings("3h") == warnings("1h", LUSTRE | {"existing": True}) == []
+
+
+def test_pools_do_not_wait_for_lustre_and_a_later_run_does_not_create_it_again(google):
+    google.play({"durations": {"lustre_create": NEVER}})
+    config = with_storage(LUSTRE, pools=[rig.SLICE])
+
+    async def interrupted(*awaited):
+        run, said = rig.run_of(config), set()
+        run.report = lambda key, state, detail: said.add((key, state))
+        going = asyncio.ensure_future(rig.bring_up.up(run, cloud_only=True, skip_preflight=True))
+        await asyncio.to_thread(rig.eventually, lambda: said >= set(awaited) and rig.names(google, "lustre"))
+        going.cancel()
+        await asyncio.wait([going])
+
+    asyncio.run(interrupted(("node_pool/train", "created")))
+    asyncio.run(interrupted(("node_pool/train", "unchanged"), ("lustre/test-data", "waiting")))
+    assert len([one for one in rig.writes(google.requests()) if "/lustre/" in one["path"]]) == 1
+
+
+def test_a_basic_share_takes_no_key():
+    with pytest.raises(InputError, match="use zonal or regional"):
+        build_graph(with_storage(FILESTORE, encryption_key=KEY), GraphInputs())
+    zonal = with_storage(FILESTORE | {"tier": "zonal"}, encryption_key=KEY)
+    assert rig.bodies(zonal, "filestore")["test-data"]["kmsKeyName"] == KEY
