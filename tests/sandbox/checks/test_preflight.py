@@ -7,7 +7,7 @@ import pytest
 
 from hightide.checks.preflight import run
 from hightide.cloud.cloud import Cloud
-from hightide.cloud.connection import to_sandbox
+from hightide.local.sandbox import to_sandbox
 from hightide.resources.graph import GraphInputs, build_graph
 from hightide.resources.loop import Reconciler
 from hightide.spec.loading import Source, load
@@ -53,7 +53,7 @@ class Rig:
         self.play(kubernetes=False, durations=INSTANT)
         data = {"name": "llm", "project": PROJECT, "zone": ZONE, "pools": list(pools)} | settings
         self.config = load(Source(json.dumps(data))).config
-        self.cloud = Cloud(to_sandbox(sandbox), self.config)
+        self.cloud = Cloud(to_sandbox(), self.config)
 
     def play(self, **scenario):
         self.sandbox.play(scenario)
