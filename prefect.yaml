@@ -19,14 +19,18 @@ definitions:
           PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: "false"
 
 deployments:
-  - {<<: *deployment, entrypoint: hightide.flows.up.up}
-  - {<<: *deployment, entrypoint: hightide.flows.validate.validate}
-  - {<<: *deployment, entrypoint: hightide.flows.down.down}
-  - {<<: *deployment, entrypoint: hightide.flows.preflight.preflight}
-  - {<<: *deployment, entrypoint: hightide.flows.stage.stage}
-  - {<<: *deployment, entrypoint: hightide.flows.open.open_window}
-  - {<<: *deployment, entrypoint: hightide.flows.watch.watch}
-  - {<<: *deployment, entrypoint: hightide.flows.drain.drain}
-  - {<<: *deployment, entrypoint: hightide.flows.close.close}
-  - {<<: *deployment, entrypoint: hightide.flows.batch.batch}
-  - {<<: *deployment, entrypoint: hightide.flows.revive.revive, schedules: [{interval: 120}]}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.up.up}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.validate.validate}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.status.status}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.down.down}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.schedule.schedule}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.unschedule.unschedule}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.report.report}
+  - {<<: *deployment, tags: [for-people], entrypoint: hightide.flows.batch.batch}
+  - {<<: *deployment, tags: [run-by-hightide], entrypoint: hightide.flows.preflight.preflight}
+  - {<<: *deployment, tags: [run-by-hightide], entrypoint: hightide.flows.stage.stage}
+  - {<<: *deployment, tags: [run-by-hightide], entrypoint: hightide.flows.open.open_window}
+  - {<<: *deployment, tags: [run-by-hightide], entrypoint: hightide.flows.watch.watch}
+  - {<<: *deployment, tags: [run-by-hightide], entrypoint: hightide.flows.drain.drain}
+  - {<<: *deployment, tags: [run-by-hightide], entrypoint: hightide.flows.close.close}
+  - {<<: *deployment, tags: [run-by-hightide], entrypoint: hightide.flows.revive.revive, schedules: [{interval: 120}]}

@@ -14,9 +14,8 @@ import psutil
 import requests
 
 from benchmarks.processes import Usage, measure
-from hightide.lifecycle.connect import open_run
-from hightide.lifecycle.run import Run
 from hightide.sandbox.client import Sandbox
+from hightide.session import Session, connect
 from hightide.spec.config import Config
 from hightide.spec.values import Json
 
@@ -49,14 +48,14 @@ class Site:
 
     sandbox: Sandbox
     folder: Path
-    run: Run
+    session: Session
 
     def hightide(self, command: str, *options: str) -> Usage:
         return measure([HIGHTIDE, command, "cluster.json", "--sandbox", "--json", *options], self.folder)
 
     def resources(self) -> list[dict[str, str]]:
         """All but hightide's state bucket."""
-        return [one for one in self.sandbox.inventory() if one["name"] != self.run.config.state_bucket_name]
+        return [one for one in self.sandbox.inventory() if one["name"] != self.session.config.state_bucket_name]
 
     def google_calls(self, since: float = 0) -> list[Json]:
         return [one for one in self.sandbox.requests() if one["time"] >= since and "Metadata" not in one["path"]]
@@ -65,7 +64,7 @@ class Site:
         with requests.Session() as session:
             session.trust_env = False
             answer = session.get(
-                f"{self.run.cloud.kubernetes.server}/sandbox/calls",
+                f"{self.session.cloud.kubernetes.server}/sandbox/calls",
                 headers={"Authorization": f"Bearer {self.sandbox.token}"},
                 verify=str(self.sandbox.ca_file),
                 timeout=60,
@@ -87,7 +86,7 @@ class Bench:
         self.sandbox.reset()
         self.sandbox.play({"durations": DURATIONS, "real_pods": 0, "check_seconds": CHECK_SECONDS} | scenario)
         try:
-            yield Site(self.sandbox, folder, open_run(Config.model_validate(data), sandbox=True))
+            yield Site(self.sandbox, folder, Session(Config.model_validate(data), connect(sandbox=True)))
         finally:
             self.sandbox.reset()
 

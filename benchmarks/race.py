@@ -27,7 +27,7 @@ def up_and_down(bench: Bench) -> Measured:
             if tool == "hightide":
                 up, down = partial(site.hightide, *_UP), partial(site.hightide, "down", "--yes", "--evict")
             else:
-                tofu = Tofu(site.folder / "tofu", site.sandbox, site.run.config, tuned=tool == "tofu_tuned")
+                tofu = Tofu(site.folder / "tofu", site.sandbox, site.session.config, tuned=tool == "tofu_tuned")
                 up, down = partial(tofu.up), partial(tofu.down)
             runs[tool] = {"up": _figures(site, up)}
             made.append(site.resources())
@@ -55,7 +55,7 @@ def nothing_to_do(bench: Bench) -> Measured:
             "plan": _typical(site, lambda: _unchanged(site.hightide("plan", "--cloud-only"))),
         }
     with bench.site("nothing to do: OpenTofu", CONFIGURATION, **quick) as site:
-        tofu = Tofu(site.folder / "tofu", site.sandbox, site.run.config, tuned=True)
+        tofu = Tofu(site.folder / "tofu", site.sandbox, site.session.config, tuned=True)
         tofu.up()
         runs["tofu_plan_tuned"] = _typical(site, tofu.plan)
         runs["tofu_plan_default"] = _typical(site, partial(tofu.plan, "-parallelism=10"))

@@ -55,7 +55,7 @@ def _worker(site: Site) -> Iterator[None]:
 def _validated(site: Site) -> WindowRecord:
     deadline = time.monotonic() + 180
     while time.monotonic() < deadline:
-        (window,) = site.run.state.read().windows.values()
+        (window,) = site.session.state.read().windows.values()
         if sum(step.state == "usable" for step in window.timeline) == SLICES:
             return window
         time.sleep(2)

@@ -1,1 +1,1 @@
-"""Prefect deployments, window scheduling and the local server."""
+"""Prefect deployments: their forms, their registration, and the scheduled runs and automations of a window."""

@@ -3,12 +3,15 @@
 from prefect.client.orchestration import get_client
 from prefect.events.schemas.automations import AutomationCore
 
+from hightide.deployments.runs import ALERT_TAG
 from hightide.tasks.alerts import load_block
-from hightide.tasks.runs import ALERT_TAG
 
 
 async def ensure_deadline_alert(slug: str) -> None:
-    block = await load_block(slug)
+    await load_block(slug)
+    block_type, _, name = slug.partition("/")
+    async with get_client() as client:
+        block = await client.read_block_document_by_name(name, block_type, include_secrets=False)
     trigger = {
         "type": "event",
         "posture": "Reactive",
@@ -18,7 +21,7 @@ async def ensure_deadline_alert(slug: str) -> None:
         "for_each": ["prefect.resource.id"],
     }
     text = "{{ flow_run.name }}"
-    action = {"type": "send-notification", "block_document_id": block._block_document_id, "subject": text, "body": text}
+    action = {"type": "send-notification", "block_document_id": block.id, "subject": text, "body": text}
     automation = AutomationCore.model_validate(
         {"name": f"hightide deadlines to {slug}", "trigger": trigger, "actions": [action]}
     )

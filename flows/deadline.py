@@ -1,6 +1,8 @@
+"""The timer behind the alerts that need no worker."""
+
 from prefect import flow
 
 
 @flow(name="deadline")
 async def deadline() -> None:
-    """A timer, which no worker runs: the server alerts when one of its runs turns Late without being cancelled."""
+    """Created by hightide as a timer, which no worker runs. The server alerts if a run turns Late uncancelled."""

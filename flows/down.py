@@ -1,19 +1,118 @@
-from typing import Any
+"""Taking a cluster down."""
 
-from prefect import State, flow
+from contextlib import suppress
+from functools import partial
 
-from hightide.lifecycle import tear_down
-from hightide.tasks.session import invocation, perform
+from prefect import flow
+
+from hightide import tasks
+from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import CloudError, LockLost, Refused
+from hightide.deployments.parameters import ConfigText, Credentials, Evict, Sandbox
+from hightide.planning.steps import Removal
+from hightide.planning.teardown import Teardown, forget_all_but
+from hightide.reporting.summary import Line, Summary, lines
+from hightide.resources.bucket import StateBucket
+from hightide.resources.cluster import Cluster
+from hightide.session import Session
+from hightide.spec.problems import option
+from hightide.state.record import Record
+from hightide.tasks.artifacts import publish_summary
+from hightide.tasks.flow_runs import final_state, flow_session
+from hightide.tasks.graph import TaskGraph, run_task
+from hightide.windows.booking import update_windows_for_down
+
+ROUNDS = 3
 
 
 @flow(name="down")
-async def down(config: str, sandbox: bool = False, evict: bool = False) -> State[Any]:
-    """Take a cluster down, keeping its data.
+@final_state()
+async def down(
+    config: ConfigText, sandbox: Sandbox = False, evict: Evict = False, credentials: Credentials = None
+) -> Summary:
+    """Take a cluster down now. Its data is kept, and it is refused while users' pods run, unless `evict` is on."""
+    async with flow_session(config, sandbox, credentials) as session:
+        return await publish_summary(session, await take_down(session, evict=evict))
 
-    Args:
-        config: A gs:// URI, the name of a bundled configuration, or YAML text.
-        sandbox: Run against the worker's local sandbox instead of Google Cloud.
-        evict: Go on although pods are running, or the cluster cannot be asked.
-    """
-    called = invocation.get()
-    return await perform(config, sandbox, lambda run: tear_down.down(run, bool(called and called.delete_data), evict))
+
+async def take_down(session: Session, delete_data: bool = False, evict: bool = False) -> Summary:
+    """Take the lock from any other run, close the windows that have begun, and tear the cluster down."""
+    session = session.evicting(evict)
+    # Before another run is asked to stop for nothing.
+    await in_thread(_refuse_if_in_use, session)
+    if not await in_thread(session.has_state_bucket):
+        with session.guarded_by(partial(_yield_to_a_new_run, session)):
+            return await tear_down(Teardown(session, delete_data), recorded=False)
+    async with session.locked("down", urgent=True):
+        await in_thread(_refuse_if_in_use, session)
+        notes = await update_windows_for_down(session)
+        summary = await tear_down(Teardown(session, delete_data))
+    summary.notes[:0] = notes
+    if delete_data and summary.status == "down":
+        await _delete_state_bucket(session, summary)
+    return summary
+
+
+async def tear_down(teardown: Teardown, recorded: bool = True) -> Summary:
+    """Delete what the cluster has, and look again: a read can lag, and a stopped run's last write can land late."""
+    session = teardown.session.evicting()
+    await teardown.look()
+    for _ in range(ROUNDS):
+        if recorded and teardown.cluster_ids - set(session.state.record.cluster_ids):
+            with suppress(CloudError):
+                await session.update(partial(Record.remember_clusters, ids=teardown.cluster_ids))
+        plan = teardown.plan()
+        async with TaskGraph(session) as graph:
+            # Pools come first: they are what costs money, and nothing may hold them up.
+            graph.map(tasks.delete_resource, plan.node_pools, forget=False)
+            graph.map(tasks.delete_load_balancers, plan.load_balancers)
+            graph.map(tasks.delete_resource, plan.clusters, forget=False)
+            graph.map(tasks.delete_leftovers, plan.leftovers)
+            graph.map(tasks.delete_resource, plan.rest, forget=False)
+        await teardown.look(graph.outcomes)
+        if not teardown.has_more_to_try:
+            break
+    kept, remaining = teardown.result()
+    if recorded:
+        session.state.note(partial(forget_all_but, kept.keys() | remaining.keys()))
+    resources = [line for line in lines(teardown.outcomes) if line.state != "absent"]
+    return Summary(
+        status="incomplete" if remaining else "down",
+        resources=resources,
+        kept=[Line.of(key, "kept", reason) for key, reason in kept.items()],
+        remaining=[Line.of(key, "remains", reason) for key, reason in remaining.items()],
+        notes=[f"Could not list each {kind}: {why}" for kind, why in teardown.found.unreadable.items()],
+        did_nothing=not (resources or remaining),
+    )
+
+
+def _refuse_if_in_use(session: Session) -> None:
+    if session.evict:
+        return
+    cloud = session.cloud
+    for cluster in Cluster.discover(cloud):
+        if cluster.is_ours(cloud, cluster.body) and cluster.path(cloud) != session.config.cluster_path:
+            raise Refused(
+                f"the cluster is now {cluster.path(cloud)}, which may be running jobs. Give {option('evict')}."
+            )
+    if session.has_cluster():
+        session.view.refuse_if_in_use(["*"])
+
+
+def _yield_to_a_new_run(session: Session) -> None:
+    """Stop if a state bucket has appeared. Without one there is no lock, and an `up` begins by creating it."""
+    if session.has_state_bucket():
+        raise LockLost("Another run has begun to bring this cluster up.")
+
+
+async def _delete_state_bucket(session: Session, summary: Summary) -> None:
+    """Delete the default state bucket, unless a window, another cluster or another run still uses it."""
+    state, bucket = session.state, StateBucket.of_config(session.config)
+    if bucket.named_by_user or any(window.is_unfinished for window in state.record.windows.values()):
+        return
+    if await in_thread(state.shares_bucket) or await in_thread(state.lock("down").is_held):
+        return
+    with session.guarded_by(lambda: None):
+        outcome = await run_task(tasks.delete_resource, session, Removal(bucket.key, bucket), forget=False)
+    summary.resources.append(Line.of(bucket.key, outcome.state))
+    summary.kept, summary.did_nothing = [line for line in summary.kept if line.name != bucket.name], False

@@ -1,12 +1,36 @@
-from typing import Any
+"""The daily preflight before a window."""
 
-from prefect import State, flow
+from prefect import flow
 
-from hightide.lifecycle import opening
-from hightide.tasks.phases import perform_phase
+from hightide.cloud.errors import Transient
+from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
+from hightide.deployments.phases import phase_session, window_phase
+from hightide.reporting.summary import Summary
+from hightide.state.record import now
+from hightide.tasks.artifacts import publish_summary
+from hightide.tasks.flow_runs import final_state
+from hightide.tasks.preflight import preflight_summary
+from hightide.windows.phase import NothingToDo, WindowRun
 
 
 @flow(name="preflight")
-async def preflight(config: str, window: str, booking: str, sandbox: bool = False) -> State[Any]:
-    """Repeat preflight as the worker, and alert on what it finds. `hightide schedule` creates these runs."""
-    return await perform_phase(config, window, booking, sandbox, opening.repeat_preflight)
+@final_state(crash_on=Transient)
+async def preflight(
+    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = None
+) -> Summary:
+    """Run by hightide for each scheduled window. Repeats preflight daily as the worker, and alerts on what it finds."""
+    session = await phase_session(config, booking, sandbox, credentials)
+    async with window_phase(session, window, booking) as phase:
+        return await publish_summary(session, await repeat_preflight(phase))
+
+
+async def repeat_preflight(phase: WindowRun) -> Summary:
+    if now() >= phase.window.start:
+        raise NothingToDo("The window has begun.")
+    summary = await preflight_summary(phase.session, phase.window)
+    if failed := [finding for finding in summary.preflight if finding.status == "failed"]:
+        about = " ".join(f"{finding.kind}/{finding.target}" for finding in failed)
+        await phase.alert("preflight", "preflight failed", "\n".join(summary.problems), about)
+    elif "preflight" in phase.window.alerted:
+        await phase.alert("preflight", "preflight passed", "Preflight now passes.")
+    return summary

@@ -1,30 +1,91 @@
-from typing import Any
+"""Bringing a cluster up."""
 
-from prefect import State, flow
+from collections.abc import Sequence
 
-from hightide.lifecycle import bring_up
-from hightide.tasks.session import perform
+from prefect import flow
+
+from hightide import tasks
+from hightide.deployments.parameters import (
+    CloudOnly,
+    ConfigText,
+    Credentials,
+    Evict,
+    ReplaceResources,
+    Sandbox,
+    SkipPreflight,
+)
+from hightide.planning.bring_up import plan_up
+from hightide.planning.changes import find_obstacles
+from hightide.planning.steps import Plan
+from hightide.reporting.summary import Line, Summary, summarize
+from hightide.session import Session
+from hightide.tasks.artifacts import publish_summary
+from hightide.tasks.flow_runs import final_state, flow_session
+from hightide.tasks.graph import TaskGraph, run_task
+from hightide.tasks.preflight import preflight_summary
+from hightide.windows.booking import update_windows_for_up
+from hightide.windows.capacity import Capacity
 
 
 @flow(name="up")
+@final_state()
 async def up(
-    config: str,
-    sandbox: bool = False,
-    replace: list[str] | None = None,
+    config: ConfigText,
+    sandbox: Sandbox = False,
+    replace: ReplaceResources = None,
+    evict: Evict = False,
+    cloud_only: CloudOnly = False,
+    skip_preflight: SkipPreflight = False,
+    credentials: Credentials = None,
+) -> Summary:
+    """Bring a cluster up now and validate it. Running it again is safe, and finishes an interrupted run."""
+    async with flow_session(config, sandbox, credentials) as session:
+        names = [name.strip() for name in replace or ()]
+        return await publish_summary(session, await bring_up(session, names, evict, cloud_only, skip_preflight))
+
+
+async def bring_up(
+    session: Session,
+    replacing: Sequence[str] = (),
     evict: bool = False,
     cloud_only: bool = False,
     skip_preflight: bool = False,
-) -> State[Any]:
-    """Bring a cluster up and validate it.
+) -> Summary:
+    """Run preflight, create the state bucket, take the lock and provision the whole cluster."""
+    preflight = Summary(status="skipped") if skip_preflight else await preflight_summary(session)
+    if preflight.exit_status:
+        return preflight.model_copy(update={"notes": ["Preflight failed, so nothing was changed."]})
+    await run_task(tasks.create_state_bucket, session)
+    session = session.evicting(evict)
+    async with session.locked("up"):
+        if obstacles := await find_obstacles(session, replacing):
+            refused = [Line.of(key, "failed", reason) for key, reason in obstacles.items()]
+            return Summary(
+                status="failed", preflight=preflight.preflight, resources=refused, notes=["Nothing was changed."]
+            )
+        await update_windows_for_up(session)
+        summary = await provision(session, await plan_up(session, replacing, cloud_only))
+    return summary.model_copy(update={"preflight": preflight.preflight})
 
-    Args:
-        config: A gs:// URI, the name of a bundled configuration, or YAML text.
-        sandbox: Run against the worker's local sandbox instead of Google Cloud.
-        replace: Resources to delete and create again.
-        evict: Allow changes that stop running pods.
-        cloud_only: Create Google's resources only: nothing in Kubernetes, and no checks.
-        skip_preflight: Go on without preflight.
+
+async def provision(session: Session, plan: Plan, capacity: Capacity | None = None) -> Summary:
+    """Carry out a plan, under the lock. Staging, opening and repair come here with smaller plans.
+
+    The lines are no stages: each run starts when its own needs are met, so a slice waits for no other, nor for storage.
     """
-    return await perform(
-        config, sandbox, lambda run: bring_up.up(run, replace or (), evict, cloud_only, skip_preflight)
-    )
+    await run_task(tasks.record_plan, session, plan)
+    async with TaskGraph(session) as graph:
+        graph.map(tasks.delete_resource, plan.removals)
+        graph.map(tasks.create_network, plan.network)
+        graph.map(tasks.create_account, plan.accounts)
+        graph.map(tasks.create_cluster, plan.cluster)
+        graph.map(tasks.create_storage, plan.storage)
+        graph.map(tasks.apply_object, plan.objects)
+        graph.map(tasks.install_addon, plan.addons)
+        graph.map(tasks.create_node_pool, plan.node_pools, capacity=capacity)
+        graph.map(tasks.count_devices, plan.device_counts)
+        graph.map(tasks.run_fio, plan.volumes)
+        graph.map(tasks.check_software, plan.software)
+        graph.map(tasks.release_slice, plan.releases)
+        graph.map(tasks.start_workload, plan.workloads)
+    return summarize(plan, graph.outcomes)

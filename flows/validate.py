@@ -1,17 +1,36 @@
-from typing import Any
+"""Checking a running cluster again."""
 
-from prefect import State, flow
+from prefect import flow
 
-from hightide.lifecycle import bring_up
-from hightide.tasks.session import perform
+from hightide import tasks
+from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import HightideError
+from hightide.deployments.parameters import ConfigText, Credentials, Sandbox
+from hightide.planning.bring_up import plan_validation
+from hightide.reporting.summary import Summary, summarize
+from hightide.session import Session
+from hightide.tasks.artifacts import publish_summary
+from hightide.tasks.flow_runs import final_state, flow_session
+from hightide.tasks.graph import TaskGraph, run_task
 
 
 @flow(name="validate")
-async def validate(config: str, sandbox: bool = False) -> State[Any]:
-    """Check every slice and volume of a running cluster again. Busy slices are skipped.
+@final_state()
+async def validate(config: ConfigText, sandbox: Sandbox = False, credentials: Credentials = None) -> Summary:
+    """Check every slice and volume of a running cluster again. Slices that are busy with users' pods are skipped."""
+    async with flow_session(config, sandbox, credentials) as session:
+        return await publish_summary(session, await check_again(session))
 
-    Args:
-        config: A gs:// URI, the name of a bundled configuration, or YAML text.
-        sandbox: Run against the worker's local sandbox instead of Google Cloud.
-    """
-    return await perform(config, sandbox, bring_up.validate)
+
+async def check_again(session: Session) -> Summary:
+    if not await in_thread(session.has_cluster):
+        raise HightideError(f"{session.config.name} is not up; run `up` first.")
+    await run_task(tasks.create_state_bucket, session)
+    async with session.locked("validate"), TaskGraph(session) as graph:
+        plan = plan_validation(session)
+        graph.map(tasks.count_devices, plan.device_counts, recheck=True)
+        graph.map(tasks.run_fio, plan.volumes, recheck=True)
+        graph.map(tasks.check_software, plan.software, recheck=True)
+        graph.map(tasks.release_slice, plan.releases)
+        graph.map(tasks.start_workload, plan.workloads)
+    return summarize(plan, graph.outcomes)

@@ -1,6 +1,5 @@
 """Alerts through Prefect's notification blocks."""
 
-import logging
 from typing import Any
 
 from prefect.blocks.core import Block
@@ -8,8 +7,7 @@ from prefect.blocks.notifications import AbstractAppriseNotificationBlock  # noq
 
 from hightide.cloud.errors import HightideError
 from hightide.spec.config import Config
-
-log = logging.getLogger("hightide")
+from hightide.tasks.logs import log
 
 
 async def load_block(slug: str) -> Any:
@@ -25,7 +23,7 @@ async def load_block(slug: str) -> Any:
 
 
 async def send(config: Config, subject: str, text: str) -> None:
-    """Raises only if no block took it, so that one broken block does not have the others repeat themselves."""
+    """Send an alert to every block. Raise only if none took it, so that a broken one does not make the rest repeat."""
     log.warning("%s: %s", subject, text)
     slugs, errors = config.window.alerts.notify if config.window else [], []
     for slug in slugs:

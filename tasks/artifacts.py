@@ -1,57 +1,85 @@
-"""Summaries and ledgers as Prefect artifacts."""
+"""Summaries, statuses and ledgers as Prefect artifacts."""
 
+import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TypeVar
 
+import httpx
 from prefect.artifacts import acreate_markdown_artifact
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
 
-from hightide.lifecycle.ledger import Ledger
-from hightide.lifecycle.summary import Summary, figures
+from hightide.cloud.errors import HightideError
+from hightide.reporting import markdown
+from hightide.reporting.ledger import Report
+from hightide.reporting.status import Status, status_after_run
+from hightide.reporting.summary import Summary
+from hightide.session import Session
+from hightide.tasks.logs import log
 
+S = TypeVar("S", bound=Summary)
 
-def plain(text: object) -> str:
-    """Names and logs must stay text: no link, image, tag or extra table cell."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(str(text).split()))
-
-
-def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *([plain(cell) for cell in row] for row in rows)]
-    return f"## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n" if rows else ""
-
-
-def summary_markdown(title: str, summary: Summary) -> str:
-    findings = [one for one in summary.preflight if one.status != "passed"]
-    checks = [
-        (one.kind, one.target, one.status + " (simulated)" * one.simulated, figures(one), one.reason)
-        for one in summary.checks
-    ]
-    text = f"# {plain(title)}: {summary.status}\n\n" + "".join(f"{plain(note)}\n\n" for note in summary.notes)
-    text += table(
-        "Preflight",
-        ["Topic", "Target", "Status", "Reason"],
-        [(one.kind, one.target, one.status, one.reason) for one in findings],
-    )
-    text += table("Checks", ["Check", "Target", "Status", "Found", "Reason"], checks)
-    for heading, lines in ("Remaining", summary.remaining), ("Kept", summary.kept), ("Resources", summary.resources):
-        text += table(
-            heading, ["Kind", "Name", "State", "Detail"], [(one.kind, one.name, one.state, one.detail) for one in lines]
-        )
-    return text
+STATUS_SECONDS = 20
 
 
-async def publish_summary(name: str, flow: str, summary: Summary, simulated: bool) -> None:
-    title = f"{flow} {name}" + " in the sandbox" * simulated
-    await acreate_markdown_artifact(summary_markdown(title, summary), key=f"{name}-{flow}", description=plain(title))
+async def publish_summary(session: Session, summary: S) -> S:
+    """Attach the summary to the run, and return it. Unless the run did nothing, it becomes the artifact NAME-FLOW."""
+    name, flow = session.config.name, flow_run.flow_name
+    title = _title(f"{flow} {name}", session)
+    await _publish(markdown.of_summary(title, summary), None if summary.did_nothing else f"{name}-{flow}", title)
+    return summary
 
 
-async def publish_ledger(name: str, ledger: Ledger, simulated: bool) -> None:
-    text = f"# {plain(name)}, window {plain(ledger.window)}{' (simulated)' * simulated}\n\n"
-    text += table("Ledger", ["", "Chip-hours", "Share", "Money"], ledger.rows)
-    spans = [
-        (one.name, f"{span.start:%Y-%m-%d %H:%M:%S}", span.state, span.detail)
-        for one in ledger.slices
-        for span in one.spans
-    ]
-    text += table("Timeline", ["Slice", "From (UTC)", "State", "Detail"], spans)
-    text += table("Jobs cut off", ["Job"], [[job] for job in ledger.cut_off])
-    await acreate_markdown_artifact(text, key=f"{name}-report", description=f"The ledger of window {ledger.window}")
+async def publish_report(session: Session, report: Report) -> None:
+    key = f"{report.name}-report" if report.windows else None
+    await _publish(markdown.of_report(report), key, _title(f"The ledger of {report.name}", session))
+
+
+def status_key(session: Session) -> str:
+    """Return the key of a cluster's status. A namesake in another project, or in the sandbox, has another."""
+    config, in_sandbox = session.config, "-sandbox" * session.cloud.connection.simulated
+    return re.sub("[.:]", "-", f"{config.name}-status-{config.project}{in_sandbox}")
+
+
+async def publish_status(session: Session, status: Status) -> None:
+    title = _title(f"{session.config.project}/{session.config.name}", session)
+    await _publish(markdown.of_status(title, status), status_key(session), f"{title}: {status.status}")
+
+
+async def refresh_status(session: Session) -> None:
+    """Publish the cluster's status as it is now, or that it is unknown."""
+    if not FlowRunContext.get():
+        return
+    try:
+        async with asyncio.timeout(STATUS_SECONDS):
+            status = await status_after_run(session)
+    except (HightideError, TimeoutError) as error:
+        session.cloud.google.abandon_retries()
+        status = Status.unknown(session, str(error) or f"it could not be read within {STATUS_SECONDS} s")
+    await publish_status(session, status)
+
+
+@asynccontextmanager
+async def keeping_status(session: Session) -> AsyncIterator[None]:
+    """Refresh the status when the block ends or fails. A run that is cancelled does not wait for that."""
+    try:
+        yield
+    except Exception:
+        await refresh_status(session)
+        raise
+    await refresh_status(session)
+
+
+def _title(text: str, session: Session) -> str:
+    return text + " in the sandbox" * session.cloud.connection.simulated
+
+
+async def _publish(text: str, key: str | None, description: str) -> None:
+    """Create an artifact, if this is a flow run. The work is done by now, so a server that is down does not fail it."""
+    try:
+        if FlowRunContext.get():
+            await acreate_markdown_artifact(text, key=key, description=markdown.plain(description))
+    except httpx.HTTPError as error:
+        log.warning("The artifact could not be sent to Prefect: %s", error)

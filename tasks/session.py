@@ -1,95 +1,74 @@
-"""What every flow does around its work: connect, log, leave a summary and end in the right state."""
+"""Opening a session in a flow."""
 
-import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+import dataclasses
+import functools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
-from prefect import State, get_run_logger
-from prefect.events.worker import EventsWorker
-from prefect.exceptions import TerminationSignal as TerminationSignal
-from prefect.logging.handlers import APILogWorker
-from prefect.runtime import flow_run
-from prefect.states import Completed, Crashed, Failed
+from prefect import get_client
+from prefect.exceptions import ObjectNotFound
 
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import HightideError, Transient
-from hightide.lifecycle.connect import open_run, read_config
-from hightide.lifecycle.run import Run
-from hightide.lifecycle.summary import Summary
-from hightide.sandbox.client import SandboxError
+from hightide.cloud.connection import SCOPES, Connection
+from hightide.cloud.errors import HightideError, Refused
+from hightide.lookup import read_config
+from hightide.session import Notifier, Session, connect, log_alert
 from hightide.spec.loading import Source
 from hightide.spec.problems import InputError
-from hightide.tasks.artifacts import publish_summary
-from hightide.tasks.steps import launch_as_task
+from hightide.tasks.artifacts import keeping_status
+from hightide.tasks.logs import log
+
+_BLOCK_TYPE = "gcp-credentials"
 
 
-@dataclass
-class Invocation:
-    """A flow called by the command line, which has read the configuration and shows the progress."""
-
-    run: Run
-    delete_data: bool = False
-    """Deliberately not a parameter of any deployment."""
-    summary: Summary | None = None
-    error: Exception | None = None
+@asynccontextmanager
+async def open_session(config: str, sandbox: bool = False, credentials: str | None = None) -> AsyncIterator[Session]:
+    """Open a cluster for hightide's tasks, with the flows' parameters. Its status is published at the end."""
+    session = await new_session(Source(config), sandbox, credentials)
+    async with keeping_status(session):
+        yield session
 
 
-invocation: ContextVar[Invocation | None] = ContextVar("invocation", default=None)
-
-
-async def perform(
-    config: str, sandbox: bool, work: Callable[[Run], Awaitable[Summary]], is_phase: bool = False
-) -> State[Any]:
-    called, logger = invocation.get(), get_run_logger()
-    try:
-        with _logging_to(logger, logging.WARNING if called else logging.INFO):
-            run = called.run if called else await in_thread(_open, config, sandbox)
-            run.launch = launch_as_task
-            summary = await work(run)
-    except (HightideError, InputError, SandboxError) as error:
-        if called:
-            called.error = error
-        # A phase that has crashed is restarted, by which time Google may answer again.
-        return (Crashed if is_phase and isinstance(error, Transient) else Failed)(message=str(error))
-    if called:
-        called.summary = summary
-    await publish_summary(run.config.name, flow_run.flow_name, summary, sandbox)
-    if summary.exit_status:
-        return Failed(
-            name="Degraded" if summary.status == "degraded" else "Failed", message="\n".join(summary.problems)[:2000]
-        )
-    return Completed(message=" ".join([f"{summary.status.capitalize()}.", *summary.notes])[:2000])
-
-
-def flush_to_server() -> None:
-    """Left to the process's exit, this would retry for over a minute against a local server that has stopped."""
-    for worker in APILogWorker, EventsWorker:
-        worker.drain_all(timeout=10)
-
-
-def _open(config: str, sandbox: bool) -> Run:
-    loaded = read_config(Source(config), sandbox)
+async def new_session(source: Source, sandbox: bool, credentials: str | None, notify: Notifier = log_alert) -> Session:
+    connection = await connector(sandbox, credentials)
+    loaded = await in_thread(read_config, source, connection)
     for warning in loaded.warnings:
-        logging.getLogger("hightide").warning("%s", warning)
-    return open_run(loaded.config, sandbox)
+        log.warning("%s", warning)
+    session = await in_thread(lambda: Session(loaded.config, connection(), notify=notify))
+    session.cloud.google.before_write = _refuse_without_lock
+    return session
 
 
-@contextmanager
-def _logging_to(run_logger: Any, level: int) -> Iterator[None]:
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            run_logger.log(record.levelno, "%s", record.getMessage())
+def _refuse_without_lock() -> None:
+    raise Refused("A task that changes the cluster must run inside `async with session.locked(...)`.")
 
-    ours, handler = logging.getLogger("hightide"), Forward()
-    before = ours.level, ours.propagate
-    ours.addHandler(handler)
-    ours.setLevel(level)
-    ours.propagate = False
+
+async def connector(sandbox: bool, credentials: str | None) -> Callable[[], Connection]:
+    """Return a function that connects on its first call, so that a bad configuration is reported before any login."""
+    name = (credentials or "").strip().removeprefix(f"{_BLOCK_TYPE}/")
+    if not name:
+        return functools.cache(lambda: connect(sandbox))
     try:
-        yield
-    finally:
-        ours.removeHandler(handler)
-        ours.level, ours.propagate = before
+        async with get_client() as client:
+            await client.read_block_document_by_name(name, _BLOCK_TYPE, include_secrets=False)
+    except ObjectNotFound:
+        raise InputError(
+            f"credentials: Prefect has no GCP Credentials block `{name}`. Create it under Blocks."
+        ) from None
+    # A rehearsal proves the block's name. Loading it could contact Google.
+    connection = await in_thread(connect, True) if sandbox else Connection(await _from_block(name))
+    return lambda: dataclasses.replace(connection, flow_parameters={**connection.flow_parameters, "credentials": name})
+
+
+async def _from_block(name: str) -> object:
+    from google.auth.credentials import with_scopes_if_required
+    from prefect_gcp import GcpCredentials
+
+    try:
+        block = await GcpCredentials.aload(name)
+        return with_scopes_if_required(block.get_credentials_from_service_account(), SCOPES)
+    except Exception as error:
+        # The error's own text can quote the key.
+        raise HightideError(
+            f"The GCP Credentials block `{name}` holds no usable key ({type(error).__name__})."
+        ) from None

@@ -6,16 +6,15 @@ import subprocess
 from dataclasses import replace
 
 from hightide.checks.volumes import pool_for
-from hightide.cloud.cloud import Cloud
-from hightide.lifecycle.run import Run
 from hightide.local.programs import program
 from hightide.resources.pods import pod_template
+from hightide.session import Session, connect
 from tests import rig
 
 
 def shell(config, names, script):
     """Runs a script in each named volume's folder, with its name in `$volume`, and returns the output."""
-    runner = rig.run_of(config).runner
+    runner = rig.session_of(config).runner
 
     async def run(name):
         (volume,) = config.volumes([name])
@@ -39,9 +38,9 @@ def kubectl(sandbox, *arguments, input=None):
     return subprocess.run(command, input=input, env=os.environ | folder, capture_output=True, text=True)
 
 
-def run_with(config, **connection):
+def session_with(config, **connection):
     """A run on the sandbox whose connection claims something else, such as that operators run."""
-    return Run(config, Cloud(replace(rig.run_of(config).cloud.connection, **connection), config))
+    return Session(config, replace(connect(sandbox=True), **connection))
 
 
 def pods(config, selector, namespace="default"):

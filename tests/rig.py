@@ -1,4 +1,4 @@
-"""Drives the product against the sandbox in this process, without Prefect. Each call is a run of its own."""
+"""Runs the flows' own task graphs against the sandbox, with no Prefect server. Each call is a run of its own."""
 
 import asyncio
 import time
@@ -6,14 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from hightide.lifecycle import bring_up, tear_down
-from hightide.lifecycle import plan as planning
-from hightide.lifecycle import status as statuses
-from hightide.lifecycle.connect import open_run
+from hightide import tasks
+from hightide.flows.down import take_down
+from hightide.flows.up import bring_up
+from hightide.flows.validate import check_again
+from hightide.planning.changes import find_changes
+from hightide.reporting.status import read_status
 from hightide.resources.fields import merged
 from hightide.resources.graph import GraphInputs, build_graph
+from hightide.session import Session, connect
 from hightide.spec.config import Config
 from hightide.spec.loading import Source, as_data, load
+from hightide.tasks.graph import run_task
 
 REPOSITORY = Path(__file__).parent.parent
 SLICE = {"name": "train", "machine_type": "tpu7x-standard-4t", "topology": "2x2x2"}
@@ -45,12 +49,16 @@ def bodies(config, kind):
     return {one.name: one.body for one in build_graph(config, GraphInputs()).values() if one.kind == kind}
 
 
-def run_of(config):
-    return open_run(config, sandbox=True)
+def session_of(config, **options):
+    return Session(config, connect(sandbox=True), **options)
+
+
+def create_state_bucket(session):
+    asyncio.run(run_task(tasks.create_state_bucket, session))
 
 
 def up(config, **options):
-    return asyncio.run(bring_up.up(run_of(config), **options))
+    return asyncio.run(bring_up(session_of(config), **options))
 
 
 def must_be_up(config, **options):
@@ -60,27 +68,27 @@ def must_be_up(config, **options):
 
 
 def down(config, **options):
-    return asyncio.run(tear_down.down(run_of(config), **options))
+    return asyncio.run(take_down(session_of(config), **options))
 
 
 def validate(config):
-    return asyncio.run(bring_up.validate(run_of(config)))
+    return asyncio.run(check_again(session_of(config)))
 
 
 def plan(config, **options):
-    return asyncio.run(planning.plan(run_of(config), **options))
+    return asyncio.run(find_changes(session_of(config), **options))
 
 
 def status(config):
-    return asyncio.run(statuses.status(run_of(config)))
+    return asyncio.run(read_status(session_of(config)))
 
 
 def record_of(config):
-    return run_of(config).state.read()
+    return session_of(config).state.read()
 
 
 def kubernetes_of(config):
-    return run_of(config).cloud.kubernetes
+    return session_of(config).cloud.kubernetes
 
 
 def checks_of(summary, kind):

@@ -73,7 +73,7 @@ def test_a_window_comes_from_flags_or_from_a_file_that_points_at_the_blueprint(g
     answer("schedule", tmp_path / "cluster.yaml", "--start", times[0], "--end", times[1], "--yes")
     answer("schedule", tmp_path / "window.json", "--yes")
 
-    state = rig.run_of(load(rig.Source(str(tmp_path / "window.json"))).config).state
+    state = rig.session_of(load(rig.Source(str(tmp_path / "window.json"))).config).state
     windows = sorted(state.read().windows.values(), key=lambda one: one.start)
     assert [moment.isoformat() for one in windows for moment in (one.start, one.end)] == times
     # Workers need neither file.

@@ -46,9 +46,9 @@ PHASES = ("stage", "open", "watch", "drain", "close")
 ONE = [RESERVED | {"count": 1}]
 DIE_WITH_THE_LOCK = """
 import os, sys
-from hightide.lifecycle.connect import open_run
+from hightide.session import Session, connect
 from hightide.spec.config import Config
-open_run(Config.model_validate_json(sys.argv[1]), True).state.lock("watch").acquire()
+Session(Config.model_validate_json(sys.argv[1]), connect(True)).state.lock("watch").acquire()
 os._exit(0)
 """
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from hightide.spec.loading import as_data, to_yaml
-from tests.rig import CPU, config_of, eventually, kinds, names, run_of, up
+from tests.rig import CPU, config_of, eventually, kinds, names, session_of, up
 from tests.served import ENDED
 
 WATCH = ["--watch", "--watch-interval=1"]
@@ -59,13 +59,13 @@ def test_a_failed_task_fails_the_run(google, prefect):
 def test_cancelling_a_run_stops_it_and_frees_the_lock(google, prefect):
     google.play({"durations": {"cluster_create": 600 * google.speed}})
     config = config_of()
-    state = run_of(config).state
+    state = session_of(config).state
     with prefect.serving():
         run_up(prefect, *as_text(config))
         eventually(lambda: "cluster" in kinds(google))
         prefect.force(latest_run(prefect), "CANCELLING")
         eventually(lambda: latest_run(prefect)["state_type"] in ENDED)
-        eventually(lambda: run_of(config).cloud.storage.read(state.bucket, f"{state.folder}/lock.json") is None, 10)
+        eventually(lambda: session_of(config).cloud.storage.read(state.bucket, f"{state.folder}/lock.json") is None, 10)
     assert latest_run(prefect)["state_name"] == "Cancelled"
     google.reset()
     google.play({"kubernetes": False})

@@ -92,8 +92,8 @@ def test_the_queues_check_passes_only_if_its_job_is_admitted(sandbox):
     kubernetes, objects = rig.kubernetes_of(config), inside.objects_of(config)
 
     def check(**limits):
-        run = inside.run_with(rig.config_of(**rig.as_data(config), checks=limits), runs_operators=True)
-        return asyncio.run(check_queue(run.runner))
+        session = inside.session_with(rig.config_of(**rig.as_data(config), checks=limits), runs_operators=True)
+        return asyncio.run(check_queue(session.runner))
 
     assert check(unschedulable_after="1s").reason == "the queue has not admitted the job"
 

@@ -2,22 +2,28 @@
 
 import asyncio
 import json
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Annotated
+from functools import partial
+from typing import Annotated, cast
 
 import typer
 
+from hightide.cli.flows import talking_to
+from hightide.cli.progress import show_log
 from hightide.cloud.batch import Batch
 from hightide.cloud.errors import HightideError
-from hightide.lifecycle import batch as jobs
+from hightide.cloud.google import Google
+from hightide.local.server import NoServer, starting_api
+from hightide.lookup import read_config, read_object
+from hightide.session import Session, connect
 from hightide.spec.batch import START_WITHIN, Job, JobName, load_job, read_value
 from hightide.spec.loading import Source
 from hightide.spec.problems import InputError
 from hightide.spec.values import Json, parse_duration, parse_time
+from hightide.workloads import batch as jobs
 
 app = typer.Typer(help="Run TPU jobs on Google Cloud Batch.", no_args_is_help=True)
 
@@ -40,7 +46,7 @@ def render(
     file: File, project: Project = None, location: Region = None, name: Name = None, sandbox: Sandbox = False
 ) -> None:
     """Check a job and print its request, in the JSON that gcloud takes."""
-    job = load_job(file, project, location, name, jobs.fetcher(sandbox))
+    job = load_job(file, project, location, name, partial(read_object, partial(connect, sandbox)))
     _warn(job)
     typer.echo(json.dumps(job.body, indent=2))
 
@@ -66,7 +72,7 @@ def submit(
     read_value("--start-within", parse_duration, start_within)
     if at and window:
         raise InputError("give either --at or --window")
-    job = load_job(file, project, location, name, jobs.fetcher(sandbox))
+    job = load_job(file, project, location, name, partial(read_object, partial(connect, sandbox)))
     job = replace(job, project=_project(job.project, sandbox))
     parameters = asdict(job.path) | {"job": json.dumps(job.body), "sandbox": sandbox, "start_within": start_within}
     if (wait or at or window) and len(json.dumps(parameters)) > _LARGEST_JOB:
@@ -85,7 +91,7 @@ def submit(
         report = _follow(job.path, parameters)
     else:
         _warn(job)
-        batch = jobs.open_batch(sandbox)
+        batch = Batch(Google(connect(sandbox)))
         report = jobs.report(batch, jobs.submit(batch, job, _say))
     _show(report, as_json)
     if report.state in ("FAILED", "CANCELLED"):
@@ -140,30 +146,24 @@ def _project(given: str | None, sandbox: bool) -> str | None:
 
 def _open(job: str, project: str | None, location: str | None, sandbox: bool) -> tuple[Batch, JobName]:
     name = JobName.parse(job, _project(project, sandbox), location)
-    return jobs.open_batch(sandbox), name
-
-
-@contextmanager
-def _prefect() -> Iterator[None]:
-    import httpx
-
-    from hightide.cli.flows import hush_prefect
-    from hightide.local.server import NoServer, prefect_api
-
-    hush_prefect()
-    with prefect_api():
-        try:
-            yield
-        except (httpx.HTTPError, RuntimeError) as error:
-            raise NoServer(f"Prefect could not be used: {error}\n`--no-wait` submits at once without it.") from None
+    return Batch(Google(connect(sandbox))), name
 
 
 def _follow(name: JobName, parameters: Json) -> jobs.Report:
-    with _prefect():
-        from hightide.flows.batch import run_here
+    with starting_api() as server:
+        from hightide.flows.batch import batch
 
+        async def run() -> jobs.Report:
+            return cast(jobs.Report, await batch(**parameters))
+
+        show_log(logging.INFO)
         try:
-            return asyncio.run(run_here(_say, **parameters))
+            with talking_to(server):
+                return asyncio.run(run())
+        except jobs.JobFailed as failure:
+            return failure.summary
+        except NoServer as error:
+            raise NoServer(f"{error}\n`--no-wait` submits at once, without Prefect.") from None
         except KeyboardInterrupt:
             cancel = f"hightide batch cancel {name}{' --sandbox' * parameters['sandbox']}"
             raise HightideError(f"No longer following. The job goes on; to stop it, run `{cancel}`.") from None
@@ -177,23 +177,20 @@ def _future(text: str) -> datetime:
 
 
 def _window(source: str, sandbox: bool) -> tuple[datetime, datetime]:
-    from hightide.lifecycle.connect import open_run, read_config
-    from hightide.lifecycle.windows import next_times
+    from hightide.windows.booking import next_times
 
-    config = read_config(Source(source), sandbox).config
+    config = read_config(Source(source), partial(connect, sandbox)).config
     if config.window is None:
         raise InputError(f"--window: {source} has no `window`")
-    return next_times(open_run(config, sandbox).cloud, config)
+    return next_times(Session(config, connect(sandbox)).cloud, config)
 
 
 def _schedule(start: datetime, parameters: Json) -> str:
-    with _prefect():
-        from hightide.deployments import register
-        from hightide.flows.batch import run_at
+    with starting_api() as server, talking_to(server):
+        from hightide.deployments import register, runs
 
-        if not asyncio.run(register.is_deployed()):
-            asyncio.run(register.deploy(register.LOCAL_POOL))
-        run_id = asyncio.run(run_at(start, parameters))
+        asyncio.run(register.ensure_deployed())
+        run_id = asyncio.run(runs.schedule_batch_job(start, parameters))
         if not asyncio.run(register.has_worker()):
             _say("No worker is running. Have `hightide serve`, or your work pool's worker, running by then.")
         return str(run_id)
@@ -209,4 +206,4 @@ def _warn(job: Job) -> None:
 
 
 def _show(report: jobs.Report, as_json: bool) -> None:
-    typer.echo(json.dumps(report.as_json()) if as_json else str(report))
+    typer.echo(json.dumps(report.model_dump()) if as_json else str(report))

@@ -1,57 +1,111 @@
-"""Running a flow in this process, with its progress on the terminal."""
+"""Running a flow's sequence of tasks in this process, with its progress on the terminal.
+
+The deployed flows take only what a form can give, and Prefect stores that. A command has more: a blueprint with its
+variables, a terminal, and `--delete-data`. So it runs the same sequence in a flow of its own, under the same name.
+"""
 
 import asyncio
-import importlib
-import os
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hightide.cli.output import stderr
-from hightide.cli.progress import progress
+from hightide.cli.progress import board
+from hightide.cloud import apis
 from hightide.cloud.errors import HightideError
-from hightide.lifecycle import tear_down
-from hightide.lifecycle.run import Run
-from hightide.lifecycle.steps import launch_directly
-from hightide.lifecycle.summary import Summary
-from hightide.local.server import NoServer, prefect_api
+from hightide.local.server import LocalServer, NoServer, starting_api
+from hightide.spec.problems import InputError
+
+if TYPE_CHECKING:
+    from hightide.reporting.summary import Summary
+    from hightide.session import Session
+
+S = TypeVar("S", bound="Summary")
 
 
-def hush_prefect() -> None:
-    """Its log still goes to the server."""
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+def up(session: "Session", **options: Any) -> "Summary":
+    with starting_api() as server:
+        from hightide.flows.up import bring_up
+
+        return run_flow(server, "up", bring_up, session, **options)
 
 
-def run_flow(name: str, run: Run, source: str, delete_data: bool = False, **parameters: Any) -> Summary:
-    hush_prefect()
-    with prefect_api(), progress() as run.report:
-        from hightide.tasks.session import Invocation, TerminationSignal, flush_to_server, invocation
-
-        flow, called = getattr(importlib.import_module(f"hightide.flows.{name}"), name), Invocation(run, delete_data)
-        invocation.set(called)
-        state = None
-        try:
-            # Pasted text may hold secrets, which a parameter would put in Prefect.
-            shown = run.config.name if "\n" in source else source[:200]
-            state = asyncio.run(flow(shown, run.cloud.connection.simulated, **parameters, return_state=True))
-        except TerminationSignal as stop:
-            raise SystemExit(128 + stop.signal) from None
-        except Exception as error:
-            if not (called.summary or called.error):
-                raise NoServer(f"Prefect could not run the flow: {error}") from None
-        finally:
-            flush_to_server()
-    if called.error:
-        raise called.error
-    if called.summary is None:
-        raise HightideError(f"The run ended {state.name}: {state.message}" if state else "The run has no result.")
-    return called.summary
-
-
-def take_down(run: Run, source: str, delete_data: bool, evict: bool, use_prefect: bool = True) -> Summary:
+def down(session: "Session", delete_data: bool, evict: bool, use_prefect: bool = True) -> "Summary":
+    """Take a cluster down, without a flow run if Prefect's server does not answer."""
     if use_prefect:
         try:
-            return run_flow("down", run, source, delete_data, evict=evict)
+            with starting_api() as server:
+                from hightide.flows.down import take_down
+
+                return run_flow(server, "down", take_down, session, delete_data=delete_data, evict=evict)
         except NoServer as error:
             stderr.print(f"{error}\nGoing on without Prefect.", style="yellow")
-    with progress() as run.report:
-        run.launch = launch_directly
-        return asyncio.run(tear_down.down(run, delete_data, evict))
+    from hightide.flows.down import take_down
+
+    with board.live():
+        return asyncio.run(take_down(session, delete_data, evict))
+
+
+def run_flow(
+    server: LocalServer | None, name: str, sequence: Callable[..., Awaitable[S]], session: "Session", **options: Any
+) -> S:
+    """Run `sequence(session, **options)` as a flow, and return its summary even if that says failed."""
+    from prefect import flow
+
+    from hightide.tasks.artifacts import keeping_status, publish_summary
+    from hightide.tasks.flow_runs import final_state, name_run
+
+    config, connection = session.config, session.cloud.connection
+    endings: list[S | Exception] = []
+
+    @flow(name=name, validate_parameters=False, persist_result=False)
+    @final_state()
+    async def command(**parameters: object) -> S:
+        await name_run(config.name, connection)
+        async with keeping_status(session):
+            try:
+                endings.append(summary := await sequence(session, **options))
+            except Exception as error:
+                endings.append(error)
+                raise
+            return await publish_summary(session, summary)
+
+    apis.load_in_background()
+    try:
+        with talking_to(server), board.live():
+            cluster = f"{config.project}/{config.name}"
+            state = asyncio.run(command(config=cluster, **connection.flow_parameters, **options, return_state=True))
+            if not endings:
+                raise NoServer(f"Prefect could not run the flow, which ended {state.name}: {state.message}")
+    except NoServer:
+        # The server may have died after the work was done.
+        if not endings:
+            raise
+    if isinstance(ending := endings[0], Exception):
+        raise ending
+    return ending
+
+
+@contextmanager
+def talking_to(server: LocalServer | None) -> Iterator[None]:
+    """Wait for the local server, turn what Prefect's client raises into NoServer, and send the last logs at the end."""
+    from prefect.exceptions import TerminationSignal
+    from prefect.settings import get_current_settings
+
+    from hightide.tasks.flow_runs import flush_to_server
+
+    if server:
+        server.wait()
+    try:
+        yield
+    except TerminationSignal as stop:
+        raise SystemExit(128 + stop.signal) from None
+    except (HightideError, InputError):
+        raise
+    except Exception as error:
+        raise NoServer(
+            f"The Prefect server at {get_current_settings().api.url} could not be used: {error}\n"
+            "Its address comes from PREFECT_API_URL or your Prefect profile. Set PREFECT_API_URL= for a local server."
+        ) from None
+    finally:
+        flush_to_server()

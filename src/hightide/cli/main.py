@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -9,11 +10,12 @@ from typing import Annotated
 
 import typer
 
-from hightide.cli import batch, cluster, rehearsal, sandbox, setup, window
+from hightide.cli import batch, cluster, rehearsal, sandbox, setup, status, window
 from hightide.cli.output import stderr, text
-from hightide.cli.progress import show_warnings
+from hightide.cli.progress import show_log
 from hightide.cloud.errors import HightideError
 from hightide.local.programs import ProgramError
+from hightide.local.server import QUIET
 from hightide.sandbox.client import SandboxError
 from hightide.spec.problems import InputError
 
@@ -29,15 +31,16 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         cluster.plan,
         cluster.up,
         cluster.validate,
-        cluster.status,
+        status.status,
         cluster.down,
+        status.list_clusters,
     ],
     "A window": [window.schedule, window.unschedule, window.report, window.repairs, window.release],
     "Prefect": [setup.serve, setup.deploy],
 }
 for panel, commands in _COMMANDS.items():
     for command in commands:
-        app.command(command.__name__.removesuffix("_blueprint"), rich_help_panel=panel)(command)
+        app.command(command.__name__.partition("_")[0], rich_help_panel=panel)(command)
 app.add_typer(batch.app, name="batch", rich_help_panel="More")
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="More")
 
@@ -55,7 +58,10 @@ def hightide(
     ] = False,
 ) -> None:
     """Bring a GKE TPU or GPU cluster up for a capacity window, prove it, keep it alive and take it down."""
-    show_warnings()
+    show_log()
+    # Prefect reads these when it is imported. Its own log still goes to the server.
+    os.environ.update(QUIET)
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
 """The terminal. Nothing that users or logs wrote is ever read as markup."""
 
 import re
+import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -13,7 +14,7 @@ from rich.text import Text
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from hightide.lifecycle.summary import Summary
+    from hightide.reporting.summary import Summary
     from hightide.state.record import Check
 
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -28,7 +29,7 @@ _STYLES = {word: colour for colour, words in _COLOURS.items() for word in words.
 
 
 def text(value: object) -> Text:
-    """Coloured if it is a state. Control characters in a log must not reach the terminal."""
+    """Return a value as text, coloured if it is a state, and without the control characters that a log may hold."""
     return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", str(value)), style=_STYLES.get(str(value), ""))
 
 
@@ -52,12 +53,16 @@ def print_json(model: "BaseModel") -> None:
     typer.echo(model.model_dump_json(indent=2, ensure_ascii=True))
 
 
+def print_exports(variables: Mapping[str, object]) -> None:
+    typer.echo("".join(f"export {name}={shlex.quote(str(value))}\n" for name, value in variables.items()), nl=False)
+
+
 def show_findings(findings: Sequence["Check"], console: Console = stdout) -> None:
     table("Preflight", ([one.status, one.kind, one.target, one.reason] for one in findings), console)
 
 
 def show_checks(checks: Sequence["Check"], console: Console = stdout) -> None:
-    from hightide.lifecycle.summary import figures
+    from hightide.reporting.summary import figures
 
     def remark(check: "Check") -> str:
         return "; ".join(filter(None, [figures(check), "simulated" * check.simulated, check.reason]))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Group, RenderableType
@@ -24,8 +24,6 @@ class _Board:
         self.spinner = Spinner("dots")
 
     def report(self, key: str, state: str, detail: str) -> None:
-        if self.states.get(key) == (state, detail):
-            return
         self.states[key] = state, detail
         if state in _ACTIVE:
             self.began.setdefault(key, time.monotonic())
@@ -54,22 +52,29 @@ class _Board:
             grid, Text(f"{done} of {len(states)} steps done, {len(active)} under way" if states else "", style="dim")
         )
 
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        self.states.clear()
+        self.began.clear()
+        if not stderr.is_terminal:
+            yield
+            return
+        with Live(self, console=stderr, transient=True, refresh_per_second=6, redirect_stdout=False):
+            yield
 
-class _Warnings(logging.Handler):
+
+class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        stderr.print(text(record.getMessage()), style="yellow")
+        # An error ends the command, which then prints it.
+        if getattr(record, "ends_the_run", False):
+            return
+        stderr.print(text(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else "")
 
 
-def show_warnings() -> None:
-    logger = logging.getLogger("hightide")
-    logger.handlers, logger.propagate = [_Warnings(logging.WARNING)], False
+board, _terminal = _Board(), _Terminal()
 
 
-@contextmanager
-def progress() -> Iterator[Callable[[str, str, str], None]]:
-    board = _Board()
-    if not stderr.is_terminal:
-        yield board.report
-        return
-    with Live(board, console=stderr, transient=True, refresh_per_second=6, redirect_stdout=False):
-        yield board.report
+def show_log(level: int = logging.WARNING) -> None:
+    """Print hightide's log from this level up."""
+    _terminal.setLevel(level)
+    logging.getLogger("hightide").addHandler(_terminal)

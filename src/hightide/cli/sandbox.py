@@ -2,45 +2,18 @@
 
 import json
 import shlex
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hightide.cli.output import stderr, stdout
-from hightide.cli.setup import print_exports
-from hightide.cli.target import AsJson, Scenario, Speed
+from hightide.cli.output import print_exports, stdout
+from hightide.cli.target import AsJson, Scenario, Speed, start_sandbox
 from hightide.cloud.errors import HightideError
 from hightide.local.files import home
 from hightide.sandbox import client
-from hightide.spec.problems import InputError
 
 app = typer.Typer(help="The local Google Cloud.", no_args_is_help=True)
 _AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
-
-
-def scenario_file(scenario: str | None) -> Path | None:
-    named = client.named_scenarios()
-    path = None if scenario is None else Path(scenario) if Path(scenario).is_file() else named.get(scenario)
-    if scenario and path is None:
-        raise InputError(f"{scenario} is neither a file nor one of the scenarios {', '.join(named)}.")
-    return path
-
-
-def start_sandbox(speed: float | None = None, scenario: str | None = None) -> client.Sandbox:
-    from hightide.local import programs
-
-    path = scenario_file(scenario)
-    try:
-        sandbox = client.start(home(), speed=client.DEFAULT_SPEED if speed is None else speed, scenario=path)
-    except client.SandboxError as error:
-        raise InputError(str(error)) from None
-    if speed is not None and sandbox.speed != speed:
-        raise InputError(f"A sandbox is running at speed {sandbox.speed:g}. Run `hightide sandbox stop` first.")
-    if not programs.installed():
-        stderr.print("Installing Kubernetes, Helm and fio from conda-forge: about 200 MB, once.")
-        programs.install_all()
-    return sandbox
 
 
 def _running() -> client.Sandbox:
@@ -61,7 +34,7 @@ def start(speed: Speed = None, scenario: Scenario = None, as_json: AsJson = Fals
 
 @app.command()
 def stop() -> None:
-    """Stop it. All that is in it is forgotten."""
+    """Stop it, and discard everything in it."""
     from hightide.local.server import stop_if_idle
 
     if sandbox := client.running(home()):

@@ -3,19 +3,14 @@
 import asyncio
 import shlex
 import signal
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hightide.cli.output import stderr, stdout
-from hightide.cli.target import File, with_target
-
-
-def print_exports(variables: Mapping[str, object]) -> None:
-    typer.echo("".join(f"export {name}={shlex.quote(str(value))}\n" for name, value in variables.items()), nl=False)
+from hightide.cli.output import print_exports, stderr, stdout
+from hightide.cli.target import Target, with_target
 
 
 def _write_new(path: Path, content: bytes) -> None:
@@ -49,13 +44,13 @@ def init(
 
 @with_target
 def import_blueprint(
-    file: File,
+    target: Target,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file, in place of stdout.")] = None,
 ) -> None:
     """Write a Cluster Toolkit blueprint as a configuration."""
     from hightide.spec.loading import as_data, to_yaml
 
-    content = to_yaml(as_data(file.load())).encode()
+    content = to_yaml(as_data(target.load())).encode()
     if output:
         _write_new(output, content)
         stderr.print(f"Wrote {output}.")
@@ -69,11 +64,11 @@ def serve(
     ] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", hidden=True)] = False,
 ) -> None:
-    """Run the deployments here, with a local Prefect server unless PREFECT_API_URL is set."""
+    """Run the deployments here, with a local Prefect server unless your Prefect settings name another."""
     from hightide.local.server import prefect_api, stop_if_idle
 
     with prefect_api(port) as local:
-        from hightide.local import worker as serving
+        from hightide.local import worker
 
         def ready(names: list[str]) -> None:
             stdout.print(f"# Serving {', '.join(names)}")
@@ -84,7 +79,7 @@ def serve(
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            asyncio.run(serving.serve(ready))
+            asyncio.run(worker.serve(ready))
     stop_if_idle()
 
 

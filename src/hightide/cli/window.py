@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hightide.cli import flows
 from hightide.cli.output import finish, print_json, stderr, stdout, table
 from hightide.cli.target import AsJson, Evict, SkipPreflight, Target, with_target
+from hightide.local.server import starting_api
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from hightide.deployments.schedule import Schedule
-    from hightide.lifecycle.ledger import Report
+    from hightide.reporting.ledger import Report
+    from hightide.reporting.summary import Schedule
 
 WindowId = Annotated[str | None, typer.Option("--window", help="One window's id; by default all.", metavar="ID")]
 _NoPrompt = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
@@ -27,11 +29,8 @@ class Pools(StrEnum):
 
 def show_timetable(booked: "Schedule", console: "Console") -> None:
     for window in booked.windows:
-        daily = [phase for phase in window.phases if phase.flow == "preflight"]
-        rows = [[phase.name, f"{phase.time:%a %Y-%m-%d %H:%M:%S} UTC"] for phase in window.phases if phase not in daily]
-        rows = [["preflight", f"daily from {daily[0].time:%a %Y-%m-%d %H:%M} UTC"], *rows] if daily else rows
         pools = ", ".join(window.pools[:4]) + ", ..." * (len(window.pools) > 4)
-        table(f"Window {window.id} ({pools or 'no accelerator pools'})", rows, console)
+        table(f"Window {window.id} ({pools or 'no accelerator pools'})", window.timetable, console)
 
 
 @with_target
@@ -42,17 +41,18 @@ def schedule(
     as_json: AsJson = False,
     yes: _NoPrompt = False,
 ) -> None:
-    """Freeze the configuration and create the Prefect runs of its window."""
-    from hightide.lifecycle.windows import settings_of
-    from hightide.local.server import prefect_api
+    """Store the configuration, and create the Prefect runs of its window."""
+    from hightide.windows.booking import settings_of
 
-    config = target.load(target.sandbox)
+    config = target.load()
     settings_of(config)
-    run = target.open(config)
-    with prefect_api():
-        from hightide.deployments import schedule as scheduling
+    session = target.open(config)
+    with starting_api() as server:
+        from hightide.flows.schedule import book_window
 
-        booked = asyncio.run(scheduling.schedule(run, target.sandbox, replace, skip_preflight))
+        booked = flows.run_flow(
+            server, "schedule", book_window, session, replace=replace, skip_preflight=skip_preflight
+        )
     show_timetable(booked, stderr if as_json else stdout)
     finish(config.name, booked, as_json)
 
@@ -69,15 +69,13 @@ def unschedule(
     yes: _NoPrompt = False,
 ) -> None:
     """Cancel a cluster's windows and their runs."""
-    from hightide.cli.progress import progress
-    from hightide.local.server import prefect_api
+    session = target.open()
+    with starting_api() as server:
+        from hightide.flows.unschedule import cancel_windows
 
-    run = target.open()
-    with prefect_api(), progress() as run.report:
-        from hightide.deployments import schedule as scheduling
-
-        summary = asyncio.run(scheduling.unschedule(run, window, pools.value if pools else None, evict))
-    finish(run.config.name, summary, as_json)
+        options = {"window_id": window, "pools": pools and pools.value, "evict": evict}
+        summary = flows.run_flow(server, "unschedule", cancel_windows, session, **options)
+    finish(session.config.name, summary, as_json)
 
 
 def show_report(found: "Report", console: "Console") -> None:
@@ -96,7 +94,7 @@ def show_report(found: "Report", console: "Console") -> None:
 
 
 def write_page(found: "Report", path: Path) -> None:
-    from hightide.lifecycle.ledger import as_html
+    from hightide.reporting.ledger import as_html
 
     path.write_text(as_html(found), encoding="utf-8")
     stderr.print(f"\nWrote {path}")
@@ -110,9 +108,9 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show paid, usable and lost chip-hours."""
-    from hightide.lifecycle import ledger
+    from hightide.reporting.ledger import read_report
 
-    found = asyncio.run(ledger.report(target.open(), window))
+    found = asyncio.run(read_report(target.open(), window))
     show_report(found, stderr if as_json else stdout)
     if html:
         write_page(found, html)
@@ -127,7 +125,7 @@ def repairs(
     window: WindowId = None,
 ) -> None:
     """Pause or resume the repair of dead slices. Resuming renews the budget."""
-    from hightide.lifecycle.windows import pause_repairs
+    from hightide.windows.booking import pause_repairs
 
     ids = asyncio.run(pause_repairs(target.open(), window, pause))
     stdout.print(
@@ -139,8 +137,8 @@ def repairs(
 def release(
     target: Target, slice_name: Annotated[str, typer.Argument(metavar="SLICE", help="A node pool's name.")]
 ) -> None:
-    """Open a slice for work whatever its checks said."""
-    from hightide.lifecycle.release import release_by_hand
+    """Let a slice accept jobs, whatever its checks said."""
+    from hightide.workloads.release import release_by_hand
 
     asyncio.run(release_by_hand(target.open(), slice_name))
-    stdout.print(f"{slice_name} is released for as long as it keeps its nodes.")
+    stdout.print(f"{slice_name} accepts jobs until its nodes are replaced.")

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from hightide.cli.output import print_json, show_summary, stderr, stdout, text
 from hightide.cli.window import show_report, show_timetable, write_page
-from hightide.deployments.schedule import schedule
-from hightide.lifecycle import ledger
-from hightide.lifecycle.connect import open_run
-from hightide.lifecycle.run import Run
+from hightide.flows.schedule import book_window
 from hightide.local.files import home
 from hightide.local.worker import serve
+from hightide.reporting.ledger import read_report
 from hightide.sandbox.client import Sandbox
+from hightide.session import Session, connect
 from hightide.spec.config import Config
 from hightide.spec.loading import Source, as_data, bundled, load
 from hightide.state.record import WindowRecord, now
@@ -41,18 +40,18 @@ async def _play(sandbox: Sandbox, html: Path, as_json: bool) -> int:
         worker = asyncio.create_task(serve(lambda _: serving.set(), log))
         try:
             await asyncio.wait([worker, asyncio.create_task(serving.wait())], return_when=asyncio.FIRST_COMPLETED)
-            run = open_run(_config(), sandbox=True)
-            booked = await schedule(run, sandbox=True)
+            session = Session(_config(), connect(sandbox=True))
+            booked = await book_window(session)
             if booked.exit_status:
-                show_summary(run.config.name, booked, console)
+                show_summary(session.config.name, booked, console)
                 return booked.exit_status
             show_timetable(booked, console)
             console.print()
-            window = await _follow(run, sandbox, booked.windows[0].id)
+            window = await _follow(session, sandbox, booked.windows[0].id)
         finally:
             worker.cancel()
             await asyncio.gather(worker, return_exceptions=True)
-    report = await ledger.report(run, window.id)
+    report = await read_report(session, window.id)
     show_report(report, console)
     write_page(report, html)
     if as_json:
@@ -60,10 +59,10 @@ async def _play(sandbox: Sandbox, html: Path, as_json: bool) -> int:
     return 0 if window.state == "closed" and window.alerted.get("health") == "repaired" else 1
 
 
-async def _follow(run: Run, sandbox: Sandbox, window_id: str) -> WindowRecord:
+async def _follow(session: Session, sandbox: Sandbox, window_id: str) -> WindowRecord:
     state, shown, break_at = "", 0, None
     while True:
-        window = (await run.read()).windows[window_id]
+        window = (await session.read()).windows[window_id]
         for event in window.timeline[shown:]:
             stderr.print(
                 text(f"{event.time:%H:%M:%S}  {event.slice}: {event.state}{': ' * bool(event.detail)}{event.detail}")
@@ -71,7 +70,7 @@ async def _follow(run: Run, sandbox: Sandbox, window_id: str) -> WindowRecord:
         if window.state != state:
             stderr.print(f"{now():%H:%M:%S}  the window is {window.state}", style="bold")
         state, shown = window.state, len(window.timeline)
-        if not window.stands or now() > window.end + timedelta(minutes=3):
+        if not window.is_unfinished or now() > window.end + timedelta(minutes=3):
             return window
         if window.alerted.get("health") == "ready" and break_at is None:
             break_at = now() + timedelta(seconds=15)

@@ -30,3 +30,13 @@ SERVICE_USAGE = Api("serviceusage", "google.cloud.service_usage_v1", "ServiceUsa
 FILESTORE = Api("file", "google.cloud.filestore_v1", "CloudFilestoreManagerClient")
 LUSTRE = Api("lustre", "google.cloud.lustre_v1", "LustreClient")
 BATCH = Api("batch", "google.cloud.batch_v1", "BatchServiceClient")
+
+
+def load_in_background() -> None:
+    """Import the clients that every bring-up and teardown needs, while the caller waits for Prefect's server."""
+
+    def load() -> None:
+        for api in compute("Networks"), GKE, PROJECTS:
+            api.client_class()
+
+    threading.Thread(target=load, name="imports").start()

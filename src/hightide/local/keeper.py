@@ -1,6 +1,5 @@
 """Keeps the local Prefect server alive while anything uses it, and for a minute more."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -9,7 +8,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from hightide.local.server import QUIET, LocalServer, folder, keeper_lock, recorded
+from filelock import Timeout
+
+from hightide.local.server import QUIET, LocalServer, folder, keeper_lock, recorded, users_lock
 
 # The server stores task runs some seconds after they end, and the next command is spared a start.
 LINGER_SECONDS = 60
@@ -36,8 +37,9 @@ def main() -> None:
     place, server = folder(), recorded()
     assert server is not None
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with (place / "users.lock").open() as users, keeper_lock(place).acquire(timeout=5):
-        (place / "keeper.pid").write_text(str(os.getpid()))
+    (place / "keeper.pid").write_text(str(os.getpid()))
+    users = users_lock(place)
+    with keeper_lock(place).acquire(timeout=5):
         process, used, has_answered = _start(place, server), time.monotonic(), False
         try:
             while place.exists():
@@ -47,13 +49,14 @@ def main() -> None:
                         return
                     process = _start(place, server)
                 try:
-                    fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
+                    users.acquire_write(blocking=False)
+                except Timeout:
                     used = time.monotonic()
-                # Newcomers wait on the lock that is kept here, and then start a server of their own.
-                if time.monotonic() - used > LINGER_SECONDS:
-                    return
-                fcntl.flock(users, fcntl.LOCK_UN)
+                else:
+                    # Newcomers wait on the lock that is kept here, and then start a server of their own.
+                    if time.monotonic() - used > LINGER_SECONDS:
+                        return
+                    users.release()
                 time.sleep(1)
         finally:
             process.terminate()

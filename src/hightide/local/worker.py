@@ -13,8 +13,8 @@ import httpx
 import psutil
 
 from hightide.deployments.register import LOCAL_POOL, RUN_ENVIRONMENT, deploy
+from hightide.deployments.runs import revive_runs
 from hightide.local.files import home
-from hightide.tasks.runs import revive_runs
 
 log = logging.getLogger("hightide")
 
@@ -44,7 +44,7 @@ def _start_worker(output: IO[bytes] | None) -> "subprocess.Popen[bytes]":
 
 
 async def serve(ready: Callable[[list[str]], None], output: IO[bytes] | None = None) -> None:
-    """Runs until it is cancelled. Phases that die with it are revived at the next start."""
+    """Deploy, and keep a worker running until cancelled. Phases that die with it are revived at the next start."""
     names = await deploy(LOCAL_POOL)
     worker = _start_worker(output)
     try:

@@ -5,16 +5,18 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import Blocked, Broken, Busy, Denied, HightideError, Invalid, NotFound, Refused, Transient
 from hightide.cloud.operations import Operation
 from hightide.cloud.sharing import NoSlot
-from hightide.resources.base import Change, Resource
+from hightide.resources.base import OWNER_LABEL, Change, Resource
 from hightide.resources.deletions import is_being_deleted
+from hightide.spec.problems import option
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 TRANSIENT_ERRORS_IN_A_ROW = 8
 BLOCKED_MINUTES = 8
@@ -29,14 +31,31 @@ class Assessment:
     detail: str = ""
 
 
-@dataclass(frozen=True)
 class Outcome:
-    state: str
-    detail: str = ""
+    """How a step ended, and what a task returns.
+
+    It is a plain class: Prefect links each field of a dataclass to its task, and draws an edge for an equal string.
+    """
+
+    def __init__(
+        self, state: str, detail: str = "", checks: Sequence[Check] = (), left_out: Sequence[str] = ()
+    ) -> None:
+        self.state = state
+        self.detail = detail
+        self.checks = checks
+        self.left_out = left_out
+        """Changes that an unattended run did not make, each with its reason."""
+
+    def __repr__(self) -> str:
+        return f"Outcome({self.state!r}, {self.detail!r})"
+
+    @property
+    def ok(self) -> bool:
+        return self.state not in ("failed", "blocked")
 
 
 def assess(resource: Resource, cloud: Cloud) -> Assessment:
-    """What `plan` shows and `ensure` acts on."""
+    """Compare a resource with the cloud. `plan` shows the result, and `ensure` acts on it."""
     seen = resource.observe(cloud)
     if seen is None:
         return Assessment("missing" if resource.attached else "absent")
@@ -44,7 +63,9 @@ def assess(resource: Resource, cloud: Cloud) -> Assessment:
         return Assessment("ready", seen)
     if not resource.is_ours(cloud, seen):
         remedy = "set `existing: true` to use it, or pick another name" if resource.holds_data else "pick another name"
-        return Assessment("foreign", seen, detail=f"it exists without this cluster's mark; {remedy}")
+        return Assessment(
+            "foreign", seen, detail=f"it already exists, without this cluster's `{OWNER_LABEL}` label; {remedy}"
+        )
     if resource.is_busy(seen):
         return Assessment("busy", seen)
     if fault := resource.fault(seen):
@@ -57,6 +78,13 @@ def describe(change: Change) -> str:
     return ", ".join(f"{one.path} is {one.found!r}, not {one.wanted!r}" for one in change.differences)
 
 
+def fixed_at_creation(resource: Resource) -> str:
+    """Say what to do about a field that cannot be updated."""
+    if resource.holds_data:
+        return "cannot be changed in place; it holds data, so undo the change or use another name"
+    return f"cannot be changed in place; to re-create it, give {option('replace', resource.name)}"
+
+
 @dataclass
 class Reconciler:
     cloud: Cloud
@@ -67,7 +95,6 @@ class Reconciler:
     """Real seconds to wait for a webhook, a CRD or a finalizer."""
     unattended: bool = False
     """With nobody to ask, a change that needs permission or that Google refuses is left out, and the run goes on."""
-    left_out: list[str] = field(default_factory=list)
 
     async def ensure(self, resource: Resource) -> Outcome:
         writes: Counter[str] = Counter()
@@ -100,15 +127,15 @@ class Reconciler:
                     declined[due.fields] = f"{due.fields} could not be updated: {refusal}"
                 return None
             refusals += declined.values()
-            self.left_out += [f"{resource.key}: {refusal}" for refusal in refusals]
             remark = await in_thread(resource.confirm, self.cloud)
             state = "created" if "creating" in writes else "updated" if writes else "unchanged"
-            return Outcome("attached" if resource.attached else state, "; ".join(filter(None, [remark, *refusals])))
+            detail = "; ".join(filter(None, [remark, *refusals]))
+            return Outcome("attached" if resource.attached else state, detail, left_out=refusals)
 
         return await self._persist(resource, step)
 
     async def remove(self, resource: Resource, wait: bool = True) -> Outcome:
-        """Without `wait`, returns once Google has accepted the deletion."""
+        """Delete a resource, if it is ours. Without `wait`, return once Google has accepted the request."""
         writes: Counter[str] = Counter()
 
         async def step() -> Outcome | None:
@@ -116,7 +143,7 @@ class Reconciler:
             if seen is None:
                 return Outcome("deleted" if writes else "absent")
             if resource.attached or not await in_thread(resource.is_ours, self.cloud, seen):
-                return Outcome("untouched", "it is not ours")
+                return Outcome("untouched", "hightide did not create it for this cluster")
             if reason := await in_thread(resource.reason_to_keep, self.cloud, seen):
                 return Outcome("kept", reason)
             if resource.is_busy(seen):
@@ -126,7 +153,7 @@ class Reconciler:
             try:
                 await self._write(resource, writes, "deleting", "", lambda: resource.delete(self.cloud, seen), wait)
             except NotFound:
-                raise Blocked("it is listed, yet cannot be found to be deleted") from None
+                raise Blocked("Google lists it, but answers its deletion with 404") from None
             return None if wait else Outcome("deleting")
 
         return await self._persist(resource, step)
@@ -136,9 +163,7 @@ class Reconciler:
         for change in sorted(changes, key=lambda change: change.apply is not None):
             try:
                 if change.apply is None:
-                    remedy = "it holds data, so undo the change or use another name"
-                    remedy = remedy if resource.holds_data else f"give `--replace {resource.name}` to re-create it"
-                    raise Refused(f"{describe(change)}, which cannot be changed in place; {remedy}")
+                    raise Refused(f"{describe(change)}, which {fixed_at_creation(resource)}")
                 if change.restarts:
                     self.permit(change.restarts)
                 return change, refusals
@@ -160,7 +185,7 @@ class Reconciler:
     ) -> None:
         what = f"{verb} {fields}".strip()
         if writes[what] >= SAME_WRITE_TIMES:
-            raise Invalid(f"{what} has no lasting effect")
+            raise Invalid(f"it still differs after {what} {SAME_WRITE_TIMES} times")
         # Reads can lag behind a write.
         await asyncio.sleep(self.cloud.connection.scaled(5) * writes[what] ** 2)
         slot = self.cloud.pool_operations.slot() if resource.kind == "node_pool" else nullcontext(lambda: None)

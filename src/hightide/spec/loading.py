@@ -20,13 +20,14 @@ from hightide.spec.problems import InputError, Problem
 from hightide.spec.software import is_kubernetes_object
 from hightide.spec.values import Json
 
+_CLUSTER = re.compile(r"(?P<project>([a-z0-9.-]+:)?[a-z][-a-z0-9]{4,28}[a-z0-9])/(?P<name>[a-z][-a-z0-9]{0,39})")
 _LONG_KEYS = ("firewall", "jobs", "install", "command", "objects", "values", "extra")
 
 
 @dataclass(frozen=True)
 class Source:
     config: str
-    """A path, a `gs://` URI, a bundled name or YAML text."""
+    """A path, a `gs://` URI, a bundled name, PROJECT/NAME or YAML text."""
     deployment: Path | None = None
     """A blueprint's deployment file."""
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -46,8 +47,17 @@ def bundled() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load(source: Source, fetch: Callable[[str], bytes] | None = None) -> Loaded:
-    document, folder = _document(source.config, fetch)
+def load(
+    source: Source, fetch: Callable[[str], bytes] | None = None, recorded: Callable[[str, str], Config] | None = None
+) -> Loaded:
+    """Read a configuration. `fetch` reads a `gs://` URI, and `recorded` a cluster's record by project and name."""
+    # A form's text area adds a newline to a name.
+    named = source.config if "\n" in source.config.strip() else source.config.strip()
+    if recorded and (cluster := _CLUSTER.fullmatch(named)) and not _is_file(named):
+        if source.deployment or source.variables:
+            raise InputError(f"{named}: no such file, and a recorded cluster takes neither --deployment nor --vars")
+        return Loaded(_with_window(recorded(cluster["project"], cluster["name"]), source.window))
+    document, folder = _document(named, fetch)
     data = document.data
     if isinstance(data, dict) and data.keys() & {"blueprint_name", "deployment_groups", "blueprint"}:
         # The HCL parser is slow to import, and most files do not need it.
@@ -143,13 +153,17 @@ def with_files(document: Document, folder: Path) -> Document:
     return document
 
 
+def _is_file(name: str) -> bool:
+    # Unlike Path, os.path answers False for a name that is too long. A pipe counts as a file.
+    return os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112
+
+
 def _document(config: str, fetch: Callable[[str], bytes] | None) -> tuple[Document, Path]:
     if config.startswith("gs://") and fetch:
         return parse_document(fetch(config), config), Path.cwd()
     if "\n" in config or config.lstrip().startswith("{"):
         return parse_document(config, "config"), Path.cwd()
-    # Unlike Path, os.path answers False for a name that is too long. A pipe counts as a file.
-    if os.path.exists(config) and not os.path.isdir(config):  # noqa: PTH110, PTH112
+    if _is_file(config):
         path = Path(config)
     elif config in bundled():
         path = bundled()[config]

@@ -25,7 +25,7 @@ def _holder(stored: StoredObject | None) -> Json:
 
 
 class Lock:
-    """Others judge its expiry by Google's clock, and its holder by time elapsed, so skew does no harm."""
+    """A lease. Other runs judge its expiry by Google's clock and its holder by time elapsed, so clocks may differ."""
 
     def __init__(self, storage: Storage, bucket: str, folder: str, purpose: str, lease: float, urgent: bool) -> None:
         self._storage = storage

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hightide.spec.config import Config
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 
@@ -48,7 +49,7 @@ class Check(Stored):
 
 
 class Verdict(Stored):
-    """Stands while `basis` does: a slice's node UIDs, or for other checks their cluster and settings."""
+    """Results of checks. They count until `basis` changes: a slice's node UIDs, or else the cluster and settings."""
 
     basis: str
     checks: list[Check]
@@ -77,7 +78,7 @@ class Event(Stored):
 class WindowRecord(Stored):
     id: str
     booking: str
-    """Changes when the window is scheduled anew, which voids the runs of the old booking."""
+    """Changes when the window is scheduled again, so that the runs of the old booking do nothing."""
     source: str = ""
     """The future reservation, the start or the cron expression that the configuration gave."""
     start: datetime
@@ -101,7 +102,7 @@ class WindowRecord(Stored):
     timeline: list[Event] = Field(default_factory=list)
 
     @property
-    def stands(self) -> bool:
+    def is_unfinished(self) -> bool:
         return self.state not in ("closed", "cancelled")
 
     @property
@@ -110,12 +111,20 @@ class WindowRecord(Stored):
         return self.state in ("staged", "open", "draining") and now() < self.end
 
     def become(self, state: WindowState) -> None:
-        """A window that has ended stays so, whatever a late run has to say."""
-        self.state = state if self.stands else self.state
+        """Change the state, unless the window is closed or cancelled: a late run must not reopen it."""
+        self.state = state if self.is_unfinished else self.state
 
-    def own(self, parts: Sequence[Slice]) -> None:
-        self.slices |= {one.name: one.most_chips for one in parts}
-        self.unreserved = sorted({*self.unreserved, *(one.name for one in parts if one.reservation is None)})
+    def own(self, slices: Sequence[Slice]) -> None:
+        """Make the window the owner of the accelerator slices among these."""
+        paid = [slice_ for slice_ in slices if slice_.pool.is_paid_capacity]
+        self.slices |= {slice_.name: slice_.most_chips for slice_ in paid}
+        self.unreserved = sorted({*self.unreserved, *(slice_.name for slice_ in paid if slice_.reservation is None)})
+
+    def add(self, event: Event) -> None:
+        """Put an event on the timeline, if it changes the state of one of the window's slices."""
+        latest = self.latest(event.slice)
+        if event.slice in self.slices and (latest is None or latest.state != event.state):
+            self.timeline.append(event)
 
     def rename(self, old: str, new: str) -> None:
         """A slice that moves to another sub-block keeps its history and its spent budget."""
@@ -140,8 +149,20 @@ class Record(Stored):
     released: dict[str, Release] = Field(default_factory=dict)
     windows: dict[str, WindowRecord] = Field(default_factory=dict)
 
+    def current_window(self, config: Config) -> WindowRecord | None:
+        """Return the window under way that the configuration names, or else the earliest under way."""
+        given = config.window
+        sources = (given.future_reservation, given.start and given.start.isoformat()) if given else ()
+        under_way = [
+            window
+            for window in self.windows.values()
+            if window.is_live or (window.is_unfinished and window.start <= now() < window.end)
+        ]
+        named = [window for window in under_way if window.source in sources]
+        return min(named or under_way, key=lambda window: window.start, default=None)
+
     def remember_clusters(self, ids: set[str]) -> None:
-        """GKE's leftovers are named after the id of a cluster that is gone by the time they are found."""
+        """Keep the ids of the latest clusters, after which GKE names what it leaves behind."""
         self.cluster_ids = [*self.cluster_ids, *sorted(ids - set(self.cluster_ids))][-10:]
 
     def forget_slice(self, name: str) -> None:

@@ -6,12 +6,14 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from hightide.cloud.cloud import Cloud
+from hightide.cloud.connection import Connection
 from hightide.cloud.errors import Conflict, HightideError, LockLost, Transient
+from hightide.cloud.storage import Storage
 from hightide.spec.config import Config
 from hightide.spec.loading import as_data
 from hightide.state.lock import LEASE_SECONDS, SHORTEST_LEASE_SECONDS, Lock
@@ -27,8 +29,12 @@ class NewerRecord(HightideError):
     pass
 
 
+def folder_of(project: str, name: str) -> str:
+    return f"hightide/{project}/{name}"
+
+
 def parse_record(content: bytes) -> Record:
-    """Raises ValueError for a damaged record."""
+    """Read a stored record. A damaged one raises ValueError."""
     data = json.loads(content)
     if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
         raise NewerRecord(
@@ -40,10 +46,11 @@ def parse_record(content: bytes) -> Record:
 class State:
     """Edits of the record are compare-and-swap, so they need no lock."""
 
-    def __init__(self, cloud: Cloud, config: Config) -> None:
-        self._cloud = cloud
-        self.bucket = config.state_bucket_name
-        self.folder = f"hightide/{config.project}/{config.name}"
+    def __init__(self, connection: Connection, storage: Storage, bucket: str, project: str, name: str) -> None:
+        self._connection = connection
+        self._storage = storage
+        self.bucket = bucket
+        self.folder = folder_of(project, name)
         self._name = f"{self.folder}/record.json"
         self.record = Record()
         """As last read or written."""
@@ -56,17 +63,19 @@ class State:
         self._next_write = 0.0
 
     def lock(self, purpose: str, urgent: bool = False) -> Lock:
-        lease = self._cloud.connection.scaled(LEASE_SECONDS, SHORTEST_LEASE_SECONDS)
-        return Lock(self._cloud.storage, self.bucket, self.folder, purpose, lease, urgent)
+        lease = self._connection.scaled(LEASE_SECONDS, SHORTEST_LEASE_SECONDS)
+        return Lock(self._storage, self.bucket, self.folder, purpose, lease, urgent)
 
     def read(self) -> Record:
         with self._turn:
-            stored = self._cloud.storage.read(self.bucket, self._name)
+            stored = self._storage.read(self.bucket, self._name)
             try:
                 record, self._damaged = parse_record(stored.content) if stored else Record(), None
             except (ValueError, RecursionError):
                 if self._damaged is None:
-                    log.warning("gs://%s/%s is damaged; going by the cloud alone.", self.bucket, self._name)
+                    log.warning(
+                        "gs://%s/%s is damaged, so only what exists in the cloud counts.", self.bucket, self._name
+                    )
                 record, self._damaged = Record(), stored.content if stored else None
             if stored is None or self._damaged is not None:
                 record.windows = self._booked_windows()
@@ -85,7 +94,7 @@ class State:
                     self.read()
                 if not self._pending or self._try_to_write():
                     return self.record
-            raise Transient("the record keeps changing under this run")
+            raise Transient("the record could not be saved, as other runs keep changing it")
 
     def update(self, edit: Edit) -> Record:
         self.note(edit)
@@ -108,34 +117,34 @@ class State:
                 raise LockLost(self.held.lost)
             record.revisions = [*record.revisions[-9:], token]
             if self._damaged:
-                self._cloud.storage.write(self.bucket, f"{self._name}.damaged-{now():%Y%m%dT%H%M%S}", self._damaged)
+                self._storage.write(self.bucket, f"{self._name}.damaged-{now():%Y%m%dT%H%M%S}", self._damaged)
             try:
                 content = record.model_dump_json()
-                self._generation = self._cloud.storage.write(self.bucket, self._name, content, self._generation)
+                self._generation = self._storage.write(self.bucket, self._name, content, self._generation)
                 self.record, self._damaged = record, None
             except Conflict:
                 if token not in self.read().revisions:
                     return False
             finally:
-                self._next_write = time.monotonic() + self._cloud.connection.scaled(1, 0.002)
+                self._next_write = time.monotonic() + self._connection.scaled(1, 0.002)
         del self._pending[: len(edits)]
         return True
 
     def keep_booking(self, window: WindowRecord) -> None:
-        """A copy outside the record, so that a window still closes if the record is lost."""
+        """Keep a copy of a window outside the record, so that it still closes if the record is lost."""
         name = f"{self.folder}/bookings/{window.id}.json"
-        if window.stands:
-            self._cloud.storage.write(self.bucket, name, window.model_dump_json(exclude={"timeline", "alerted"}))
+        if window.is_unfinished:
+            self._storage.write(self.bucket, name, window.model_dump_json(exclude={"timeline", "alerted"}))
         else:
-            self._cloud.storage.delete(self.bucket, name)
+            self._storage.delete(self.bucket, name)
 
     def _booked_windows(self) -> dict[str, WindowRecord]:
-        names = self._cloud.storage.names(self.bucket, f"{self.folder}/bookings/")
+        names = self._storage.names(self.bucket, f"{self.folder}/bookings/")
         windows = [self._open(WindowRecord, name) for name in names]
         return {window.id: window for window in windows if window}
 
     def _open(self, model: type[M], name: str) -> M | None:
-        stored = self._cloud.storage.read(self.bucket, name)
+        stored = self._storage.read(self.bucket, name)
         try:
             return model.model_validate_json(stored.content) if stored else None
         except ValueError:
@@ -144,14 +153,26 @@ class State:
 
     def shares_bucket(self) -> bool:
         """Whether another cluster keeps its record there too."""
-        return any(not name.startswith(f"{self.folder}/") for name in self._cloud.storage.names(self.bucket, ""))
+        return any(not name.startswith(f"{self.folder}/") for name in self._storage.names(self.bucket, ""))
+
+    def recorded_config(self) -> Config | None:
+        """Return the configuration of the running cluster, or else of its next window, or else the last one used."""
+        record = self.read()
+        applied = None
+        with suppress(ValueError):
+            applied = Config.model_validate(record.config)
+        if applied and any(created.kind == "cluster" for created in record.created.values()):
+            return applied
+        windows = sorted(record.windows.values(), key=lambda window: window.start)
+        upcoming = next((window for window in windows if window.is_unfinished), None)
+        return (upcoming and self.frozen(upcoming.id)) or applied or (self.frozen(windows[-1].id) if windows else None)
 
     def frozen_uri(self, window_id: str) -> str:
         return f"gs://{self.bucket}/{self._frozen_name(window_id)}"
 
     def freeze(self, window_id: str, config: Config) -> None:
         content = json.dumps(as_data(config), separators=(",", ":"), ensure_ascii=False)
-        self._cloud.storage.write(self.bucket, self._frozen_name(window_id), content)
+        self._storage.write(self.bucket, self._frozen_name(window_id), content)
 
     def frozen(self, window_id: str) -> Config | None:
         return self._open(Config, self._frozen_name(window_id))

@@ -1,6 +1,8 @@
 import pytest
 
-from hightide.lifecycle.batch import open_batch
+from hightide.cloud.batch import Batch
+from hightide.cloud.google import Google
+from hightide.session import connect
 from tests.sandbox.emulator.rest import Rest
 
 
@@ -8,7 +10,7 @@ from tests.sandbox.emulator.rest import Rest
 def batch(sandbox):
     """Batch in a sandbox where jobs take no time until a test says otherwise."""
     sandbox.play({"durations": {"batch_job": 0, "batch_task": 0}})
-    batch = open_batch(sandbox=True)
+    batch = Batch(Google(connect(sandbox=True)))
     yield batch
     batch.google.session.close()
 

@@ -4,8 +4,8 @@ import json
 import time
 from datetime import timedelta
 
-from hightide.lifecycle import batch as jobs
 from hightide.spec.batch import load_job
+from hightide.workloads import batch as jobs
 
 PROJECT = "example-project"
 JOBS = f"/batch/v1/projects/{PROJECT}/locations/us-central1/jobs"

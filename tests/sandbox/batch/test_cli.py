@@ -80,7 +80,7 @@ def test_a_job_is_scheduled_once_for_a_windows_start(batch, sandbox, prefect_ser
     from prefect import get_client
     from prefect.states import Cancelled
 
-    from hightide.flows.batch import run_here
+    from hightide.flows.batch import batch as flow
 
     start = datetime.now(UTC).replace(microsecond=0) + timedelta(days=30)
     end = start + timedelta(hours=8)
@@ -100,5 +100,5 @@ def test_a_job_is_scheduled_once_for_a_windows_start(batch, sandbox, prefect_ser
     assert scheduled.parameters["not_after"] == end.isoformat()
     assert len({first["job"], later["job"], str(job().path)}) == 3
     assert not creations(sandbox)
-    report = asyncio.run(run_here(**scheduled.parameters))
+    report = asyncio.run(flow(**scheduled.parameters))
     assert (report.job, report.status) == (first["job"], "succeeded")

@@ -1,4 +1,4 @@
-"""The flow, against a real Prefect server. Prefect is imported only once that server is set."""
+"""The flow, against a real Prefect server."""
 
 import asyncio
 import json
@@ -8,6 +8,7 @@ import pytest
 
 from hightide.cloud.batch import state_of
 from hightide.cloud.errors import HightideError
+from hightide.flows.batch import batch as flow
 from tests.sandbox.batch.jobs import NEVER, PROJECT, creations, job, request
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
@@ -44,8 +45,6 @@ async def state_of_run(run_id):
 
 
 def test_a_failed_job_fails_the_run_with_its_reason(batch, sandbox):
-    from hightide.flows.batch import batch as flow
-
     sandbox.play({"batch": [{"fault": "no-tasks"}]})
     state = asyncio.run(flow(**PARAMETERS, return_state=True))
     assert state.is_failed()
@@ -53,19 +52,16 @@ def test_a_failed_job_fails_the_run_with_its_reason(batch, sandbox):
 
 
 def test_a_run_after_its_window_submits_nothing(batch, sandbox):
-    from hightide.flows.batch import run_here
-
     with pytest.raises(HightideError, match="was not submitted"):
-        asyncio.run(run_here(**PARAMETERS, not_after="2020-01-01T00:00:00Z"))
+        asyncio.run(flow(**PARAMETERS, not_after="2020-01-01T00:00:00Z"))
     assert not creations(sandbox)
 
 
 def test_cancelling_a_run_without_a_worker_cancels_the_job(batch, sandbox):
-    from hightide.flows.batch import run_here
-
     async def main():
-        report, run_id = await asyncio.gather(run_here(**PARAMETERS, name="here"), cancel_once_running(batch, "here"))
-        return report, await state_of_run(run_id)
+        run = flow(**PARAMETERS, name="here", return_state=True)
+        ended, run_id = await asyncio.gather(run, cancel_once_running(batch, "here"))
+        return (await ended.aresult(raise_on_failure=False)).summary, await state_of_run(run_id)
 
     sandbox.play({"durations": {"batch_job": 0, "batch_task": NEVER}})
     report, state = asyncio.run(main())

@@ -1,14 +1,16 @@
 import json
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
 from hightide.cloud.batch import Logs
 from hightide.cloud.errors import Denied, HightideError, NotFound, Refused
 from hightide.cloud.storage import Storage
-from hightide.lifecycle import batch as jobs
+from hightide.lookup import read_object
 from hightide.spec.batch import bundled, load_job
 from hightide.spec.problems import InputError
+from hightide.workloads import batch as jobs
 from tests.sandbox.batch.jobs import JOBS, NEVER, PROJECT, RESERVATION, creations, follow, job, request
 from tests.sandbox.emulator.rest import eventually
 
@@ -196,6 +198,9 @@ def test_a_job_is_read_from_a_bucket(batch):
     storage = Storage(batch.google, PROJECT)
     storage.create_bucket({"name": "example-jobs"})
     storage.write("example-jobs", "job.json", json.dumps(request()))
-    assert load_job("gs://example-jobs/job.json", fetch=jobs.fetcher(True)).body == job().body
+    assert (
+        load_job("gs://example-jobs/job.json", fetch=partial(read_object, lambda: batch.google.connection)).body
+        == job().body
+    )
     with pytest.raises(InputError, match="no such object"):
-        load_job("gs://example-jobs/none.json", fetch=jobs.fetcher(True))
+        load_job("gs://example-jobs/none.json", fetch=partial(read_object, lambda: batch.google.connection))

@@ -10,10 +10,10 @@ sandbox = client.start(home(), speed=600)
 try:
     bench, data = Bench(sandbox, home()), configuration(slices=2, hosts=2)
     with bench.site("hightide", data, kubernetes=False) as site:
-        rig.must_be_up(site.run.config, cloud_only=True)
+        rig.must_be_up(site.session.config, cloud_only=True)
         ours = site.resources()
     with bench.site("OpenTofu", data, kubernetes=False) as site:
-        tofu = Tofu(site.folder / "tofu", sandbox, site.run.config, tuned=True)
+        tofu = Tofu(site.folder / "tofu", sandbox, site.session.config, tuned=True)
         tofu.up()
         assert site.resources() == ours and {"cluster", "node_pool", "router"} <= rig.kinds(sandbox)
         tofu.plan()

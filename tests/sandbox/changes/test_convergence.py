@@ -6,7 +6,7 @@ import random
 import pytest
 from pydantic import ValidationError
 
-from hightide.lifecycle.bring_up import run_preflight
+from hightide.planning.preflight import preflight_findings
 from hightide.resources.cluster import Cluster
 from hightide.resources.fields import at, without
 from hightide.resources.node_pool import zone_sizes
@@ -104,7 +104,7 @@ def draw(rng, earlier=None):
 def apply(config):
     """As a person would: read the plan and preflight, and give `--replace` for whatever they say needs that."""
     refused = [f"{one.kind}/{one.name}" for one in rig.plan(config, cloud_only=True).changes if one.action == "refuse"]
-    findings = asyncio.run(run_preflight(rig.run_of(config)))
+    findings = asyncio.run(preflight_findings(rig.session_of(config)))
     assert [one for one in findings if one.status == "failed"] == []
     refused += ["cluster/test" for one in findings if "--replace cluster/test" in one.reason]
     rig.must_be_up(config, cloud_only=True, replacing=refused, evict=True, skip_preflight=True)
@@ -144,7 +144,7 @@ def spoken(value):
 
 def sizes(config):
     """An autoscaled pool's size is the autoscaler's to choose, from its minimum up."""
-    cloud = rig.run_of(config).cloud
+    cloud = rig.session_of(config).cloud
     return {
         pool["name"]: [
             min(size, pool["autoscaling"].get("minNodeCount", 0)) if at(pool, "autoscaling.enabled") else size

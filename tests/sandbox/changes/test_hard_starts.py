@@ -2,8 +2,9 @@
 
 import pytest
 
-from hightide.lifecycle import opening, steps
+from hightide.flows.open import open_at_start
 from hightide.resources import loop
+from hightide.tasks import graph
 from tests import rig
 from tests.sandbox.emulator.rest import INSTANT
 from tests.sandbox.windows.rig import Window, window_config
@@ -74,7 +75,7 @@ def test_sixteen_pools_pass_an_upgrade_and_a_cap_of_five_operations_and_the_inva
     assert exclusion["endTime"] == f"{config.window.end:%Y-%m-%dT%H:%M:%SZ}"
 
     # With no retry to be had, only waiting can get a pool through.
-    monkeypatch.setattr(steps, "RETRIES", 0)
+    monkeypatch.setattr(graph, "_at_speed", lambda task, speed: task.with_options(retries=0))
     monkeypatch.setattr(loop, "TRANSIENT_ERRORS_IN_A_ROW", 1)
     window.move(start=-1)
     # A second try of the invalid pool would succeed.
@@ -90,11 +91,7 @@ def test_sixteen_pools_pass_an_upgrade_and_a_cap_of_five_operations_and_the_inva
         if state == "waiting":
             waits.add(detail)
 
-    def open_window(phase):
-        phase.run.report = report
-        return opening.open_window(phase)
-
-    summary = window.run(open_window)
+    summary = window.run(open_at_start, report)
     assert summary.status == "degraded"
     assert window.states == {f"train-{n}": "dead" if n == 7 else "usable" for n in range(16)}
     (problem,) = summary.problems

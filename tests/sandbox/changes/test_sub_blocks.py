@@ -84,7 +84,7 @@ def test_the_choice_is_kept_so_that_another_count_touches_only_the_pools_at_the_
 def test_pools_stay_where_they_are_when_the_record_forgets_the_choice(google):
     reserve(google, {(1, 1): 1})
     up(config := pinned(count=2))
-    rig.run_of(config).state.update(lambda record: record.sub_blocks.clear())
+    rig.session_of(config).state.update(lambda record: record.sub_blocks.clear())
     reserve(google)
     assert up(config) == {}
     assert set(rig.record_of(config).sub_blocks["gb"]) == {"01-0002", "02-0001"}

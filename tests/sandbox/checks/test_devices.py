@@ -21,11 +21,11 @@ def counts(summary):
 
 
 def node_names(config, pool):
-    return sorted(node["metadata"]["name"] for node in rig.run_of(config).view.nodes(pool))
+    return sorted(node["metadata"]["name"] for node in rig.session_of(config).view.nodes(pool))
 
 
 def offered(config, pool):
-    return {node["status"]["allocatable"]["nvidia.com/gpu"] for node in rig.run_of(config).view.nodes(pool)}
+    return {node["status"]["allocatable"]["nvidia.com/gpu"] for node in rig.session_of(config).view.nodes(pool)}
 
 
 @pytest.mark.soak

@@ -68,8 +68,10 @@ def test_workers_fit_their_nodes_and_need_ids_from_zero(sandbox, way):
         return kubernetes.create(with_env(merged(pod, {"metadata": {"labels": labels}}), env))
 
     def checked():
-        run = inside.run_with(rig.config_of(**rig.as_data(config), checks={"timeout": "1s"}), runs_operators=True)
-        return asyncio.run(software.check_ray_workers(run.runner, config.ray_cluster, "ray"))
+        session = inside.session_with(
+            rig.config_of(**rig.as_data(config), checks={"timeout": "1s"}), runs_operators=True
+        )
+        return asyncio.run(software.check_ray_workers(session.runner, config.ray_cluster, "ray"))
 
     start("first", "train", TPU_WORKER_ID="0")
     assert [check.reason.split(";")[0] for check in checked()] == [
@@ -159,7 +161,7 @@ def webhook_1_3_1(pod):
 )
 def test_the_webhooks_answer_to_a_dry_run(google, monkeypatch, addons, answers, reason):
     config = rig.config_of(addons={"ray": "helm"} | addons, checks={"timeout": "1s"})
-    run = inside.run_with(config, runs_operators=True)
+    session = inside.session_with(config, runs_operators=True)
 
     def create(pod, dry_run):
         assert dry_run
@@ -168,7 +170,7 @@ def test_the_webhooks_answer_to_a_dry_run(google, monkeypatch, addons, answers, 
             raise answer
         return answer(pod)
 
-    monkeypatch.setattr(run.cloud.kubernetes, "create", create)
-    check = asyncio.run(software.check_ray_webhook(run.runner, config.pools[0]))
+    monkeypatch.setattr(session.cloud.kubernetes, "create", create)
+    check = asyncio.run(software.check_ray_webhook(session.runner, config.pools[0]))
     assert check.status == ("failed" if reason else "passed")
     assert reason in check.reason

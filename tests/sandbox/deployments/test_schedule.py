@@ -5,23 +5,24 @@ from datetime import datetime, timedelta
 import pytest
 
 from hightide.cloud.errors import HightideError, Refused
-from hightide.deployments.schedule import schedule, unschedule
+from hightide.deployments import runs
 from hightide.flows.close import close
 from hightide.flows.open import open_window
+from hightide.flows.schedule import book_window
+from hightide.flows.unschedule import cancel_windows
 from hightide.state.record import now
-from hightide.tasks import runs
-from tests.rig import config_of, kinds, record_of, run_of, up
+from tests.rig import config_of, kinds, record_of, session_of, up
 from tests.sandbox.windows.rig import OUTLIVE_A_CLOSE, RESERVED, window_config
 
 
 def scheduled(config, **options):
-    booked = asyncio.run(schedule(run_of(config), sandbox=True, **options))
+    booked = asyncio.run(book_window(session_of(config), **options))
     assert booked.status == "scheduled", booked.problems
     return record_of(config).windows[booked.windows[0].id]
 
 
 def unscheduled(config, pools=None):
-    return asyncio.run(unschedule(run_of(config), None, pools, evict=True))
+    return asyncio.run(cancel_windows(session_of(config), None, pools, evict=True))
 
 
 def run_states(prefect, window):
@@ -48,7 +49,7 @@ def test_scheduling_twice_creates_nothing_and_scheduling_after_unschedule_works(
 
 def test_a_replaced_window_loses_its_runs(google, prefect):
     first = scheduled(window_config(starts_in=7200))
-    second = scheduled(window_config(starts_in=9000), replacing=first.id)
+    second = scheduled(window_config(starts_in=9000), replace=first.id)
     assert (run_states(prefect, first), run_states(prefect, second)) == ({"Cancelled": 6}, {"Scheduled": 6})
 
 
@@ -71,7 +72,7 @@ def test_nothing_is_scheduled_if_preflight_fails_or_the_block_is_missing(google,
     with pytest.raises(HightideError, match="no usable block slack-webhook/absent"):
         scheduled(window_config(starts_in=7200, window={"alerts": {"notify": ["slack-webhook/absent"]}}))
     google.play({"disabled_apis": ["container.googleapis.com"]})
-    assert asyncio.run(schedule(run_of(window_config(starts_in=7200)), sandbox=True)).status == "failed"
+    assert asyncio.run(book_window(session_of(window_config(starts_in=7200)))).status == "failed"
     assert not kinds(google)
 
 
@@ -79,7 +80,7 @@ def test_nothing_is_scheduled_if_preflight_fails_or_the_block_is_missing(google,
 def test_each_close_of_a_recurrence_books_the_next_window(google, prefect, monkeypatch):
     hourly = {"cron": f"{(now().minute + 30) % 60} * * * *", "duration": "25m", "timezone": "UTC", "ahead": 2}
     first = scheduled(config := config_of(pools=[RESERVED], window=hourly))
-    monkeypatch.setattr("hightide.lifecycle.windows.now", lambda: first.end)
+    monkeypatch.setattr("hightide.windows.booking.now", lambda: first.end)
     assert asyncio.run(close(**prefect.runs(first)["close"]["parameters"], return_state=True)).is_completed()
     _, _, third = windows = sorted(record_of(config).windows.values(), key=lambda one: one.start)
     assert [one.state for one in windows] == ["closed", "scheduled", "scheduled"]

@@ -19,4 +19,4 @@ class Fatal(Wire):
 if __name__ == "__main__":
     store.SHORTEST_LEASE_SECONDS = 3
     name, command, write, nth, when = sys.argv[1:]
-    Fatal(rig.run_of(rig.bundled(name)), Point(write, int(nth), when)).play(COMMANDS[command])
+    Fatal(rig.session_of(rig.bundled(name)), Point(write, int(nth), when)).play(COMMANDS[command])

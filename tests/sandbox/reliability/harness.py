@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from hightide.cloud.errors import LockLost
-from hightide.lifecycle import bring_up, tear_down
+from hightide.flows.down import take_down
+from hightide.flows.up import bring_up
 from hightide.resources.fields import differences
 from hightide.sandbox.scenario import DURATIONS
 from tests import rig
@@ -21,9 +22,9 @@ DATA = ("bucket", "disk", "filestore", "lustre")
 BRISK = dict.fromkeys(DURATIONS, 12)
 
 COMMANDS = {
-    "up": lambda run: bring_up.up(run, cloud_only=True, skip_preflight=True),
-    "down": lambda run: tear_down.down(run, evict=True),
-    "delete": lambda run: tear_down.down(run, delete_data=True, evict=True),
+    "up": lambda session: bring_up(session, cloud_only=True, skip_preflight=True),
+    "down": lambda session: take_down(session, evict=True),
+    "delete": lambda session: take_down(session, delete_data=True, evict=True),
 }
 
 
@@ -54,18 +55,18 @@ def write_of(request):
 class Wire:
     """Sits under a run's Google calls. From its crash on, nothing of that run reaches the cloud."""
 
-    def __init__(self, run, point=None):
-        self.run, self.point = run, point
+    def __init__(self, session, point=None):
+        self.session, self.point = session, point
         self.landed = Counter()
         self.dead = False
         self._in_flight = 0
         self._change = threading.Condition()
-        send = run.cloud.google.adapter.send
+        send = session.cloud.google.adapter.send
 
         def tapped(request, **options):
             return self.carry(write_of(request), lambda: send(request, **options), lambda response: response.ok)
 
-        run.cloud.google.adapter.send = tapped
+        session.cloud.google.adapter.send = tapped
 
     def carry(self, write, send, has_landed):
         with self._change:
@@ -89,7 +90,7 @@ class Wire:
     def _reach(self, write, nth, when):
         self.dead = self.dead or bool(write and self.is_due(Point(write, nth, when)))
         if self.dead:
-            self.run.cloud.google.before_write = self._refuse
+            self.session.cloud.google.before_write = self._refuse
             self._refuse()
 
     def _refuse(self):
@@ -108,32 +109,32 @@ class Wire:
     def play(self, command):
         """Returns the summary, or None after a crash. A dead run's lock then expires at once."""
         with suppress(Crashed):
-            summary = asyncio.run(command(self.run))
+            summary = asyncio.run(command(self.session))
             if not self.dead:
                 return summary
         with self._change:
             self._change.wait_for(lambda: not self._in_flight)
-        expire_lock(self.run.config)
+        expire_lock(self.session.config)
         return None
 
 
 def expire_lock(config):
-    run = rig.run_of(config)
-    storage, place = run.cloud.storage, (run.state.bucket, f"{run.state.folder}/lock.json")
+    session = rig.session_of(config)
+    storage, place = session.cloud.storage, (session.state.bucket, f"{session.state.folder}/lock.json")
     if stored := storage.read(*place):
         storage.write(*place, json.dumps(json.loads(stored.content) | {"lease": -5}))
 
 
 def finish(config, command):
     """Runs a command to its end, and returns the wire that it ran on."""
-    wire = Wire(rig.run_of(config))
+    wire = Wire(rig.session_of(config))
     summary = wire.play(COMMANDS[command])
     assert summary.status == ("ready" if command == "up" else "down"), summary.problems
     return wire
 
 
 def crash(config, command, point):
-    assert Wire(rig.run_of(config), point).play(COMMANDS[command]) is None, f"{command} never came to {point}"
+    assert Wire(rig.session_of(config), point).play(COMMANDS[command]) is None, f"{command} never came to {point}"
 
 
 def empty(sandbox, **scenario):
@@ -165,7 +166,7 @@ def damage(found, clean):
 
 
 def save_checkpoints(config):
-    storage = rig.run_of(config).cloud.storage
+    storage = rig.session_of(config).cloud.storage
     for volume in (volume for volume in config.storage if volume.kind == "bucket"):
         storage.write(config.storage_name(volume), "step-1000/weights", "precious")
 

@@ -10,7 +10,7 @@ import pytest
 
 from hightide.cloud.errors import Locked
 from hightide.cloud.kubernetes import Kubernetes
-from hightide.lifecycle import bring_up
+from hightide.flows.up import bring_up
 from tests import rig
 from tests.sandbox.reliability.harness import (
     BRISK,
@@ -140,8 +140,8 @@ def test_preflight_does_not_take_our_own_vanishing_pools_for_a_full_reservation(
 class Countdown(Wire):
     """Crashes at the nth Kubernetes write, whichever that is."""
 
-    def __init__(self, run, nth, when):
-        super().__init__(run)
+    def __init__(self, session, nth, when):
+        super().__init__(session)
         self.nth, self.when = nth, when
 
     def is_due(self, point):
@@ -154,7 +154,7 @@ def wires(monkeypatch):
     tapped, send = [], Kubernetes._send
 
     def through_wire(self, verb, *arguments, **query):
-        wire = next((one for one in tapped if one.run.cloud.google is self._google), None)
+        wire = next((one for one in tapped if one.session.cloud.google is self._google), None)
         if wire is None:
             return send(self, verb, *arguments, **query)
         write = None if verb == "GET" or "dryRun" in query else "Kubernetes"
@@ -185,13 +185,13 @@ def test_a_sample_of_kubernetes_writes(sandbox, wires, record_property, name):
     config, dice = rig.bundled(name), random.Random(name)
 
     def survives(command, nth):
-        wires.append(Countdown(rig.run_of(config), nth, dice.choice(["before", "after"])))
+        wires.append(Countdown(rig.session_of(config), nth, dice.choice(["before", "after"])))
         summary = wires[-1].play(command)
         record_property("crash points: Kubernetes", int(summary is None))
         return summary
 
-    def up(run):
-        return bring_up.up(run, skip_preflight=True)
+    def up(session):
+        return bring_up(session, skip_preflight=True)
 
     checks = {(one.kind, one.target, one.status) for one in rig.must_be_up(config).checks}
     clean = {"up": contents(sandbox), "inside": in_cluster(config)}

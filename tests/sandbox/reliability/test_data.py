@@ -105,7 +105,7 @@ def test_a_scheduled_close_keeps_every_kind_of_data(google):
 
 
 def test_the_comparisons_notice_a_lost_object_a_leak_and_a_change(google, config):
-    data, clean, storage = stored_data(google), contents(google), rig.run_of(config).cloud.storage
+    data, clean, storage = stored_data(google), contents(google), rig.session_of(config).cloud.storage
     bucket = config.storage_name(config.storage[0])
     storage.delete(bucket, "step-1000/weights")
     storage.patch_bucket(bucket, {"storageClass": "NEARLINE"})

@@ -3,13 +3,16 @@
 import asyncio
 import json
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 from google.cloud.storage import Blob
 from google.cloud.storage.exceptions import DataCorruption
 
 from hightide.cloud import errors
-from hightide.lifecycle.bring_up import Intent, converge
+from hightide.flows.up import provision
+from hightide.planning.bring_up import google_cloud_only, plan_opening
+from hightide.state.record import WindowRecord, now
 from tests import rig
 from tests.sandbox.reliability.harness import (
     CONFIGURATIONS,
@@ -104,7 +107,7 @@ def test_a_permanent_error_is_not_retried_among_passing_ones(google, scenario, p
 
 def test_a_new_account_that_flaps_is_bound_in_the_end_and_other_bindings_survive(google):
     config = rig.config_of(storage=[rig.BUCKET])
-    session, url = rig.run_of(config).cloud.google.session, f"{google.url}/cloudresourcemanager/v3/projects"
+    session, url = rig.session_of(config).cloud.google.session, f"{google.url}/cloudresourcemanager/v3/projects"
     policy = {"version": 3, "bindings": [ON_CALL, OWNER]}
     session.post(f"{url}/{config.project}:setIamPolicy", json={"policy": policy}).raise_for_status()
     # Long enough that a slow machine, too, gets to the bindings within it.
@@ -150,9 +153,9 @@ def test_an_error_is_sorted_by_what_it_says_before_its_status(status, text, kind
 
 
 def test_an_object_that_fails_its_checksum_is_read_again(google, monkeypatch):
-    run = rig.run_of(rig.config_of())
-    run.cloud.storage.create_bucket({"name": "state"})
-    run.cloud.storage.write("state", "record", "whole")
+    session = rig.session_of(rig.config_of())
+    session.cloud.storage.create_bucket({"name": "state"})
+    session.cloud.storage.write("state", "record", "whole")
     download, failures = Blob.download_as_bytes, [DataCorruption(None, "Checksum mismatch")]
 
     def download_badly_once(blob, **options):
@@ -161,14 +164,18 @@ def test_an_object_that_fails_its_checksum_is_read_again(google, monkeypatch):
         return download(blob, **options)
 
     monkeypatch.setattr(Blob, "download_as_bytes", download_badly_once)
-    assert (run.cloud.storage.read("state", "record").content, failures) == (b"whole", [])
+    assert (session.cloud.storage.read("state", "record").content, failures) == (b"whole", [])
 
 
 def test_unattended_a_refused_update_is_left_out_unless_it_adds_nodes(google):
+    async def in_a_phase(config):
+        window = WindowRecord(id="night", booking="1", start=now(), end=now() + timedelta(hours=8))
+        session = rig.session_of(config).for_window(window, config)
+        async with session.locked("open"):
+            return await provision(session, google_cloud_only(await plan_opening(session)))
+
     def unattended(config):
-        run = rig.run_of(config)
-        intent = Intent(cloud_only=True, unattended=True)
-        return asyncio.run(run.locked("open", lambda: converge(run, intent)))
+        return asyncio.run(in_a_phase(config))
 
     empty(google)
     finish(rig.config_of(pools=[rig.CPU]), "up")

@@ -27,7 +27,7 @@ class Gated(Wire):
     """Calls `gate` before each call, with the name of the write or None."""
 
     def __init__(self, gate):
-        super().__init__(rig.run_of(CONFIG))
+        super().__init__(rig.session_of(CONFIG))
         self.gate = gate
 
     def carry(self, write, send, has_landed):
@@ -40,7 +40,13 @@ def is_to_a_resource(write):
 
 
 def is_locked():
-    return rig.run_of(CONFIG).state.lock("test").is_held()
+    return rig.session_of(CONFIG).state.lock("test").is_held()
+
+
+async def hold_the_lock(once_held, wait=0):
+    async with rig.session_of(CONFIG).locked("up", wait):
+        once_held()
+        await asyncio.sleep(NEVER)
 
 
 @pytest.fixture
@@ -78,11 +84,11 @@ def test_of_racing_runs_one_writes(google):
 
 def test_a_long_wait_for_the_lock_is_logged_once(google, caplog):
     caplog.set_level("INFO", "hightide")
-    run = rig.run_of(CONFIG)
-    asyncio.run(run.ensure_state_bucket())
-    (lock := run.state.lock("up")).acquire()
+    session = rig.session_of(CONFIG)
+    rig.create_state_bucket(session)
+    (lock := session.state.lock("up")).acquire()
     with pytest.raises(Locked):
-        asyncio.run(rig.run_of(CONFIG).locked("open", None, wait=1))
+        asyncio.run(hold_the_lock(lambda: None, wait=1))
     lock.release()
     assert caplog.text.count("lock/cluster: waiting") == 1
 
@@ -138,13 +144,9 @@ def test_a_teardown_stops_a_live_run_and_takes_over(google):
     empty(google)
     holding = threading.Event()
 
-    async def linger():
-        holding.set()
-        await asyncio.sleep(NEVER)
-
     finish(CONFIG, "up")
     with ThreadPoolExecutor(1) as threads:
-        holder = threads.submit(asyncio.run, rig.run_of(CONFIG).locked("up", linger))
+        holder = threads.submit(asyncio.run, hold_the_lock(holding.set))
         assert holding.wait(90)
         finish(CONFIG, "down")
         with pytest.raises(LockLost, match="asked this run to stop"):
@@ -153,16 +155,18 @@ def test_a_teardown_stops_a_live_run_and_takes_over(google):
 
 @pytest.mark.parametrize("skew", [-86400, 86400])
 def test_a_skewed_clock_neither_steals_a_lock_nor_waits_for_a_dead_one(google, monkeypatch, skew):
-    run, real_time = rig.run_of(CONFIG), time.time
-    asyncio.run(run.ensure_state_bucket())
-    holder, other = run.state.lock("up"), rig.run_of(CONFIG).state.lock("up")
+    session, real_time = rig.session_of(CONFIG), time.time
+    rig.create_state_bucket(session)
+    holder, other = session.state.lock("up"), rig.session_of(CONFIG).state.lock("up")
     holder.acquire()
     monkeypatch.setattr(time, "time", lambda: real_time() + skew)
     with pytest.raises(Locked, match=f"process {os.getpid()}"):
         other.acquire()
     holder.check()
     holder.release()
-    run.cloud.storage.write(run.state.bucket, f"{run.state.folder}/lock.json", '{"token": "dead", "lease": 0.5}')
+    session.cloud.storage.write(
+        session.state.bucket, f"{session.state.folder}/lock.json", '{"token": "dead", "lease": 0.5}'
+    )
     rig.eventually(lambda: succeeds(other.acquire))
     other.release()
 
@@ -177,7 +181,7 @@ def test_cancellation_frees_the_lock(google, moment):
             cancelled.wait()
 
     async def cancel_it():
-        task = asyncio.ensure_future(COMMANDS["up"](Gated(gate).run))
+        task = asyncio.ensure_future(COMMANDS["up"](Gated(gate).session))
         await asyncio.to_thread(reached.wait, 90)
         task.cancel()
         cancelled.set()
@@ -192,21 +196,24 @@ def test_cancellation_frees_the_lock(google, moment):
 def test_a_teardown_with_no_state_bucket_yields_to_an_up_that_begins(google):
     empty(google)
     finish(CONFIG, "up")
-    run, making = rig.run_of(CONFIG), threading.Lock()
-    while run.cloud.storage.empty_bucket_partly(run.state.bucket):
+    session, making = rig.session_of(CONFIG), threading.Lock()
+    while session.cloud.storage.empty_bucket_partly(session.state.bucket):
         pass
-    run.cloud.storage.delete_bucket(run.state.bucket)
+    session.cloud.storage.delete_bucket(session.state.bucket)
     earlier = len(rig.writes(google.requests()))
 
-    def report(*_):
+    def listener(*_):
         with making, ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, rig.run_of(CONFIG).ensure_state_bucket()).result()
-        run.report = lambda *_: None
+            thread.submit(rig.create_state_bucket, rig.session_of(CONFIG)).result()
 
-    run.report = report
     with pytest.raises(LockLost, match="Another run has begun"):
-        asyncio.run(COMMANDS["down"](run))
+        asyncio.run(COMMANDS["down"](rig.session_of(CONFIG, listener=listener)))
     assert [one["path"] for one in rig.writes(google.requests())[earlier:]] == ["/storage/v1/b"]
+
+
+def hear_sigint():
+    """A shell starts its background jobs with SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @pytest.fixture
@@ -218,7 +225,9 @@ def start(tmp_path):
     def launch(command, *options):
         arguments = [Path(sys.executable).with_name("hightide"), command, "c.yaml", "--sandbox", "--yes", *options]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        started.append(subprocess.Popen(arguments, cwd=tmp_path, start_new_session=True, **pipes))
+        started.append(
+            subprocess.Popen(arguments, cwd=tmp_path, start_new_session=True, preexec_fn=hear_sigint, **pipes)
+        )
         return started[-1]
 
     yield launch
@@ -267,9 +276,9 @@ def test_a_command_that_is_stopped_and_continued(google, prefect_server, start):
 
 @pytest.mark.soak
 def test_a_command_that_finds_the_lock_held_exits_with_4(google, prefect_server, start):
-    run = rig.run_of(CONFIG)
-    asyncio.run(run.ensure_state_bucket())
-    (lock := run.state.lock("validate")).acquire()
+    session = rig.session_of(CONFIG)
+    rig.create_state_bucket(session)
+    (lock := session.state.lock("validate")).acquire()
     second = start("up", "--cloud-only", "--skip-preflight")
     assert "`validate`" in second.communicate(timeout=200)[0]
     assert second.returncode == 4

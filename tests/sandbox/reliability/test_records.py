@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hightide.lifecycle.situation import situation_of
+from hightide.planning.inputs import graph_inputs
 from hightide.resources.fields import differences
 from hightide.resources.graph import build_graph
 from hightide.resources.inventory import as_created, from_created
@@ -23,13 +23,13 @@ def sample(number):
 
 
 def store(config, content):
-    run = rig.run_of(config)
-    run.cloud.storage.write(run.state.bucket, f"{run.state.folder}/record.json", content)
+    session = rig.session_of(config)
+    session.cloud.storage.write(session.state.bucket, f"{session.state.folder}/record.json", content)
 
 
 def stored(config):
-    run = rig.run_of(config)
-    return json.loads(run.cloud.storage.read(run.state.bucket, f"{run.state.folder}/record.json").content)
+    session = rig.session_of(config)
+    return json.loads(session.cloud.storage.read(session.state.bucket, f"{session.state.folder}/record.json").content)
 
 
 @every_format
@@ -46,7 +46,7 @@ def test_todays_graph_knows_each_resource_by_the_key_that_a_sample_has(number):
     """Under a new key, the next `up` would remove the resource as no longer configured."""
     record = parse_record(sample(number))
     config, (window,) = Config.model_validate(record.config), record.windows.values()
-    graph = build_graph(config, situation_of(record, config, window))
+    graph = build_graph(config, graph_inputs(record, config, window))
     assert {"iam_grant", "node_pool", "helm_release"} <= {one.kind for one in record.created.values()}
     for key, created in record.created.items():
         assert from_created(created).key == key
@@ -74,6 +74,6 @@ def test_a_newer_format_is_refused_before_any_write(google):
     earlier = rig.writes(google.requests())
     for command in COMMANDS.values():
         with pytest.raises(NewerRecord, match=f"format {FORMAT + 1}.* up to {FORMAT}. Upgrade hightide"):
-            Wire(rig.run_of(config)).play(command)
+            Wire(rig.session_of(config)).play(command)
     assert (rig.writes(google.requests()), stored(config)) == (earlier, newer)
-    assert not rig.run_of(config).state.lock("test").is_held()
+    assert not rig.session_of(config).state.lock("test").is_held()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hightide.lifecycle.trial import shrunk
+from hightide.planning.trial import shrunk
 from hightide.resources.graph import GraphInputs, build_graph
 from hightide.sandbox import client, scenario
 from hightide.spec.loading import as_data, bundled, to_yaml

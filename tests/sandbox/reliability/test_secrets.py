@@ -46,8 +46,8 @@ def test_no_token_reaches_output_prefect_the_record_or_a_process(sandbox, prefec
     runs.append(cli("up", "c.yaml", "--sandbox", "--yes", "--json", env=environment))
     assert [run.returncode for run in runs] == [1, 0], runs[-1].stderr
 
-    state, server = rig.run_of(config).state, psutil.Process(sandbox.pid)
-    storage = rig.run_of(config).cloud.storage
+    state, server = rig.session_of(config).state, psutil.Process(sandbox.pid)
+    storage = rig.session_of(config).cloud.storage
     places = {
         "the terminal": "".join(run.stdout + run.stderr for run in runs).encode(),
         "Prefect's database": content_of(home.rglob("prefect.db*")),
@@ -68,15 +68,15 @@ def test_no_token_reaches_output_prefect_the_record_or_a_process(sandbox, prefec
 def test_a_token_that_expires_in_a_long_wait_is_renewed_and_never_shown(google, caplog):
     caplog.set_level("DEBUG")
     empty(google, token_lifetime=2, durations={"cluster_create": 3 * google.speed})
-    run = rig.run_of(rig.config_of(pools=[]))
-    first = run.cloud.google.token()
-    summary = asyncio.run(COMMANDS["up"](run))
+    session = rig.session_of(rig.config_of(pools=[]))
+    first = session.cloud.google.token()
+    summary = asyncio.run(COMMANDS["up"](session))
     assert summary.status == "ready", summary.problems
     assert first.encode().startswith(ACCESS_TOKEN)
 
-    url = f"{google.url}/compute/v1/projects/{run.config.project}/global/networks"
+    url = f"{google.url}/compute/v1/projects/{session.config.project}/global/networks"
     assert httpx.get(url, headers={"Authorization": f"Bearer {first}"}, trust_env=False).status_code == 401
-    shown = caplog.text + repr(run) + repr(run.cloud.connection) + run.state.read().model_dump_json()
+    shown = caplog.text + repr(vars(session)) + repr(session.cloud.connection) + session.state.read().model_dump_json()
     assert ACCESS_TOKEN.decode() not in shown and google.token not in shown
 
 
@@ -98,7 +98,7 @@ def test_names_mounts_and_commands_reach_pods_and_helm_as_text(sandbox, tmp_path
     assert container["command"] == ["echo", code]
     assert {"name": "NOTE", "value": code} in container["env"]
     assert (
-        json.loads(rig.run_of(config).cloud.helm.run("jobset-system", "get", "values", "jobset", "-ojson"))["note"]
+        json.loads(rig.session_of(config).cloud.helm.run("jobset-system", "get", "values", "jobset", "-ojson"))["note"]
         == code
     )
     assert not (tmp_path / "ran").exists()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from hightide.cloud.errors import Refused
-from hightide.lifecycle.plan import without_kubernetes
+from hightide.planning.changes import without_kubernetes
 from hightide.resources.base import Resource
 from hightide.resources.firewall import Firewall
 from hightide.resources.graph import GraphInputs, build_graph
@@ -25,7 +25,7 @@ def graph_of(config):
 
 
 def make(config, resource):
-    if operation := resource.create(rig.run_of(config).cloud):
+    if operation := resource.create(rig.session_of(config).cloud):
         rig.eventually(operation, 90)
 
 
@@ -43,7 +43,7 @@ def assert_untouched(sandbox, config):
     before, clean, statuses = sandbox.snapshot(), contents(sandbox), []
     for name, command in COMMANDS.items():
         with suppress(Refused):
-            statuses.append(Wire(rig.run_of(config)).play(command).status)
+            statuses.append(Wire(rig.session_of(config)).play(command).status)
         after = sandbox.snapshot()
         for path, entry in before.items():
             assert path in after, f"{name} deleted {path}"
@@ -159,8 +159,8 @@ def test_on_anothers_vpc_only_rules_tied_to_our_cluster_go_even_after_a_crash(go
     assert rig.names(google, "firewall") == others
 
     finish(config, "up")
-    run = rig.run_of(config)
-    run.cloud.storage.delete(run.state.bucket, f"{run.state.folder}/record.json")
+    session = rig.session_of(config)
+    session.cloud.storage.delete(session.state.bucket, f"{session.state.folder}/record.json")
     crash(config, "down", replace(point, when="after"))
     rig.eventually(lambda: len(rig.names(google, "firewall")) == 3)
     finish(config, "down")

@@ -59,26 +59,26 @@ def test_with_nothing_of_the_configuration_left_but_its_name_and_project(leaves_
 @pytest.mark.parametrize("content", DAMAGED.values(), ids=DAMAGED)
 def test_with_the_record_the_lock_and_a_booking_damaged(leaves_only_data, monkeypatch, content):
     monkeypatch.setattr("hightide.state.store.SHORTEST_LEASE_SECONDS", 0.1)
-    run = rig.run_of(CONFIG)
+    session = rig.session_of(CONFIG)
     for name in "record.json", "lock.json", "bookings/night.json":
-        run.cloud.storage.write(run.state.bucket, f"{run.state.folder}/{name}", content)
-    rig.eventually(lambda: is_free(run))
+        session.cloud.storage.write(session.state.bucket, f"{session.state.folder}/{name}", content)
+    rig.eventually(lambda: is_free(session))
     finish(CONFIG, "down")
 
 
-def is_free(run):
+def is_free(session):
     """Google's clock is read in whole seconds."""
-    lock = run.cloud.storage.read(run.state.bucket, f"{run.state.folder}/lock.json")
-    return (run.cloud.storage.server_time - lock.updated).total_seconds() > 0.1
+    lock = session.cloud.storage.read(session.state.bucket, f"{session.state.folder}/lock.json")
+    return (session.cloud.storage.server_time - lock.updated).total_seconds() > 0.1
 
 
 @pytest.mark.parametrize("lost", ["record", "bucket"])
 def test_with_the_record_missing(leaves_only_data, lost):
-    run = rig.run_of(CONFIG)
-    while run.cloud.storage.empty_bucket_partly(run.state.bucket):
+    session = rig.session_of(CONFIG)
+    while session.cloud.storage.empty_bucket_partly(session.state.bucket):
         pass
     if lost == "bucket":
-        run.cloud.storage.delete_bucket(run.state.bucket)
+        session.cloud.storage.delete_bucket(session.state.bucket)
     finish(rig.config_of(), "down")
 
 

@@ -67,14 +67,14 @@ class App:
         (self.chart / "Chart.yaml").write_text("{apiVersion: v2, name: app, version: 1.0.0}")
         (self.chart / "templates" / "app.yaml").write_text(DEPLOYMENT)
         inside.bare_cluster(self.config)
-        self.run = rig.run_of(self.config)
+        self.session = rig.session_of(self.config)
 
     def release(self, image):
         chart = Chart(chart=str(self.chart), values={"image": image})
         return HelmRelease.of(self.config, self.name, "default", chart)
 
     def ensure(self, image):
-        return asyncio.run(self.run.reconciler().ensure(self.release(image))).state
+        return asyncio.run(self.session.reconciler.ensure(self.release(image))).state
 
     def waits_for(self, image):
         pods = inside.pods(self.config, f"app={self.name}")
@@ -82,7 +82,7 @@ class App:
 
     @property
     def status(self):
-        return self.release("").observe(self.run.cloud)["labels"]["status"]
+        return self.release("").observe(self.session.cloud)["labels"]["status"]
 
 
 @pytest.mark.soak
@@ -102,20 +102,22 @@ def test_a_release_whose_run_died_is_mended_if_it_is_ours(sandbox, spy, tmp_path
     def verbs(since):
         return [call["arguments"][0] for call in calls()[since:]]
 
-    before = die_in(lambda: app.release("first").create(app.run.cloud), "first")
+    before = die_in(lambda: app.release("first").create(app.session.cloud), "first")
     assert app.status == "pending-install"
     assert (app.ensure("first"), app.status, verbs(before)) == ("created", "deployed", ["uninstall", "upgrade"])
 
-    before = die_in(lambda: app.release("second").create(app.run.cloud), "second")
+    before = die_in(lambda: app.release("second").create(app.session.cloud), "second")
     assert app.status == "pending-upgrade"
     assert (app.ensure("second"), app.status, verbs(before)) == ("updated", "deployed", ["rollback", "upgrade"])
     assert app.ensure("second") == "unchanged"
 
     app.name = "theirs"
-    before = die_in(lambda: app.run.cloud.helm.install("theirs", "default", app.release("own").body, {"a": "b"}), "own")
+    before = die_in(
+        lambda: app.session.cloud.helm.install("theirs", "default", app.release("own").body, {"a": "b"}), "own"
+    )
     with pytest.raises(Refused, match="without this cluster's mark"):
         app.ensure("own")
-    assert asyncio.run(app.run.reconciler(evict=True).remove(app.release("own"))).state == "untouched"
+    assert asyncio.run(app.session.reconciler(evict=True).remove(app.release("own"))).state == "untouched"
     assert (app.status, verbs(before)) == ("pending-install", [])
 
 
@@ -129,7 +131,7 @@ def test_an_install_outlasts_its_token_which_is_kept_nowhere(sandbox, spy, tmp_p
     calls, app = spy(program("helm")), App(tmp_path)
     # Helm reads its token once a minute, so no shorter life would do.
     sandbox.play({"token_lifetime": 60, "images": ["slow"]})
-    app.run.cloud.google.token(renew=True)
+    app.session.cloud.google.token(renew=True)
 
     with ThreadPoolExecutor() as background:
         installing = background.submit(app.ensure, "slow")
@@ -155,7 +157,7 @@ def test_an_install_outlasts_its_token_which_is_kept_nowhere(sandbox, spy, tmp_p
     [("oci://us-docker.pkg.dev/p/r/chart", True), ("oci://notpkg.dev/chart", False), ("oci://pkg.dev.test/c", False)],
 )
 def test_only_googles_registries_get_a_token_and_on_standard_input(google, spy, chart, logs_in):
-    calls, access = spy(real=None), inside.run_with(rig.config_of(), stand_in_charts=None).cloud.google
+    calls, access = spy(real=None), inside.session_with(rig.config_of(), stand_in_charts=None).cloud.google
     Helm(access, Kubernetes(access, lambda: "127.0.0.1:9")).install("app", "default", {"chart": chart}, {"a": "b"})
 
     *logins, install = calls()
@@ -170,11 +172,11 @@ def test_only_googles_registries_get_a_token_and_on_standard_input(google, spy, 
 def test_a_release_is_ready_only_once_its_webhook_answers(sandbox):
     config = rig.config_of(pools=[], addons={"cert_manager": True})
     inside.bare_cluster(config)
-    run, (release,), said = rig.run_of(config), operators(config, []), []
+    session, (release,), said = rig.session_of(config), operators(config, []), []
     refusal = {"name": "webhook.cert-manager.io", "group": "cert-manager.io"}
 
     def ensure(patience):
-        reconciler = replace(run.reconciler(), kubernetes_patience=patience, report=lambda *words: said.append(words))
+        reconciler = replace(session.reconciler, kubernetes_patience=patience, report=lambda *words: said.append(words))
         return asyncio.run(reconciler.ensure(release))
 
     sandbox.play({"webhooks": [refusal]})
@@ -186,7 +188,7 @@ def test_a_release_is_ready_only_once_its_webhook_answers(sandbox):
     sandbox.play({"webhooks": [refusal | {"seconds": 1}]})
     assert ensure(60).detail == "simulated: a stand-in chart, and no operator runs"
     assert {state for _, state, _ in said} == {"waiting"}
-    assert run.cloud.kubernetes.get(release.probe) is None
+    assert session.cloud.kubernetes.get(release.probe) is None
 
 
 def test_operators_go_in_one_after_another_and_never_beside_gkes_own():

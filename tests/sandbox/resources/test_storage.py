@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from hightide.lifecycle import windows
 from hightide.resources.graph import GraphInputs, build_graph
 from hightide.spec.problems import InputError
 from hightide.state.record import now
+from hightide.windows import booking
 from tests import rig
 from tests.sandbox.emulator.rest import NEVER
 
@@ -55,7 +55,7 @@ def test_it_is_kept_until_data_is_deleted_and_for_ever_if_protected(google, kind
 @pytest.mark.parametrize("kind", KINDS)
 def test_someone_elses_is_used_only_when_attached_and_never_changed(google, kind):
     attached = with_storage(KINDS[kind] | {"existing": True})
-    rig.run_of(attached)
+    rig.session_of(attached)
     before = stored(google, kind)
 
     assert "set `existing: true`" in line(up(with_storage(KINDS[kind])).resources, kind).detail
@@ -83,7 +83,7 @@ def test_a_hierarchical_bucket_stays_so_and_goes_with_its_folders(google):
     google.play({"unconfirmed_rules": True})
     config = with_storage(BUCKET | {"hierarchical": True})
     up(config)
-    storage = rig.run_of(config).cloud.storage
+    storage = rig.session_of(config).cloud.storage
     for index in range(40):
         storage.write("test-data", f"run {index % 3}/step/{index}", "weights")
 
@@ -121,7 +121,7 @@ def test_scheduling_warns_when_lustre_may_not_be_ready_in_time():
         start = now() + timedelta(days=1)
         times = {"start": start, "end": start + timedelta(hours=8), "stage_before": ahead}
         config = with_storage(volume, window=times)
-        return windows.staging_warnings(config, windows.draft(config, times["start"], times["end"]))
+        return booking.staging_warnings(config, booking.draft(config, times["start"], times["end"]))
 
     assert "Lustre can take" in warnings("30m")[0]
     assert warnings("3h") == warnings("1h", LUSTRE | {"existing": True}) == []
@@ -132,9 +132,9 @@ def test_pools_do_not_wait_for_lustre_and_a_later_run_does_not_create_it_again(g
     config = with_storage(LUSTRE, pools=[rig.SLICE])
 
     async def interrupted(*awaited):
-        run, said = rig.run_of(config), set()
-        run.report = lambda key, state, detail: said.add((key, state))
-        going = asyncio.ensure_future(rig.bring_up.up(run, cloud_only=True, skip_preflight=True))
+        said = set()
+        session = rig.session_of(config, listener=lambda key, state, detail: said.add((key, state)))
+        going = asyncio.ensure_future(rig.bring_up(session, cloud_only=True, skip_preflight=True))
         await asyncio.to_thread(rig.eventually, lambda: said >= set(awaited) and rig.names(google, "lustre"))
         going.cancel()
         await asyncio.wait([going])

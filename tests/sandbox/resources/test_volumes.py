@@ -32,19 +32,19 @@ def test_only_scratch_goes_with_the_cluster(sandbox):
     (scratch,) = set(rig.names(sandbox, "disk")) - {"test-disk"}
 
     # A user's claim on our class gets our labels, and is theirs all the same.
-    run = rig.run_of(config)
-    theirs = run.cloud.kubernetes.get(manifest("v1", "PersistentVolumeClaim", "scratch", "default"))["spec"]
-    run.cloud.kubernetes.create(
+    session = rig.session_of(config)
+    theirs = session.cloud.kubernetes.get(manifest("v1", "PersistentVolumeClaim", "scratch", "default"))["spec"]
+    session.cloud.kubernetes.create(
         manifest("v1", "PersistentVolumeClaim", "own", "default", spec=theirs | {"volumeName": ""})
     )
     volumes = [*config.storage, config.storage[1].model_copy(update={"name": "own"})]
     template = pod_template(config, {"image": "trainer"}, config.pools[0], volumes=volumes)
-    run.cloud.kubernetes.create(manifest("v1", "Pod", "trainer", "default", spec=template["spec"]))
+    session.cloud.kubernetes.create(manifest("v1", "Pod", "trainer", "default", spec=template["spec"]))
     inside.running(config, "", 1)
     (own,) = set(rig.names(sandbox, "disk")) - {"test-disk", scratch}
 
     with pytest.raises(Blocked, match="already being used"):
-        Disk(scratch, location=config.zone).delete(run.cloud, {})
+        Disk(scratch, location=config.zone).delete(session.cloud, {})
     assert "has it attached" in rig.checks_of(rig.validate(config), "fio")["disk"].reason
 
     gone = rig.down(config, evict=True)
@@ -78,7 +78,7 @@ def test_gkes_profiles_need_their_grants(sandbox):
     assert {one["spec"]["storageClassName"] for one in claims} == {f"gcsfusecsi-{name}" for name in PROFILES}
 
     for grant in (one for key, one in build_graph(config, GraphInputs()).items() if ":gke:" in key):
-        grant.delete(rig.run_of(config).cloud, {})
+        grant.delete(rig.session_of(config).cloud, {})
     impatient = rig.config_of(**rig.as_data(config), checks={"timeout": "6s"})
     checks = rig.checks_of(rig.validate(impatient), "fio")
     assert [name for name in PROFILES if "may not scan" in checks[name].reason] == list(PROFILES)

@@ -3,10 +3,15 @@
 import asyncio
 from datetime import timedelta
 
-from hightide.lifecycle import closing, drain, opening, watch, windows
-from hightide.lifecycle.phase import WindowRun
+from hightide.flows.close import close_window
+from hightide.flows.drain import drain_window
+from hightide.flows.open import open_at_start
+from hightide.flows.stage import stage_window
+from hightide.flows.watch import look_once
 from hightide.state.record import now
-from tests.rig import SLICE, config_of, eventually, kubernetes_of, record_of, run_of, writes
+from hightide.windows import booking
+from hightide.windows.phase import WindowRun
+from tests.rig import SLICE, config_of, create_state_bucket, eventually, kubernetes_of, record_of, session_of, writes
 
 RESERVED = SLICE | {"count": 2, "reservation": "block"}
 OUTLIVE_A_CLOSE = {"bucket", "service_account"}
@@ -20,9 +25,9 @@ def window_config(starts_in=-1, lasts=7200, window=None, **keys):
 
 
 def book(config, **options):
-    run = run_of(config)
-    asyncio.run(run.ensure_state_bucket())
-    return asyncio.run(windows.book(run, **options))[0]
+    session = session_of(config)
+    create_state_bucket(session)
+    return asyncio.run(booking.book(session, **options))[0]
 
 
 def accelerator_nodes(config):
@@ -57,39 +62,38 @@ class Window:
     def states(self):
         return slice_states(self.config, self)
 
-    def run(self, work):
+    def run(self, work, listener=None):
         async def notify(config, kind, subject, text):
             self.alerts.append((kind, text))
 
         async def phase():
-            run = run_of(self.config)
-            run.notify = notify
-            return await work(await WindowRun.of(run, self.id))
+            session = session_of(self.config, listener=listener, notify=notify)
+            return await work(await WindowRun.of(session, self.id))
 
         return asyncio.run(phase())
 
     def stage(self):
-        return self.run(opening.stage)
+        return self.run(stage_window)
 
     def open(self):
-        return self.run(opening.open_window)
+        return self.run(open_at_start)
 
     def look(self):
-        self.run(watch.look_once)
+        self.run(look_once)
 
     def look_until(self, condition):
         eventually(lambda: self.look() or condition())
 
     def drain(self):
-        return self.run(drain.drain)
+        return self.run(drain_window)
 
     def close(self):
-        return self.run(closing.close)
+        return self.run(close_window)
 
     def move(self, **times):
         """Stands in for the passing of time: sets `start` or `end` to so many seconds from now."""
         moved = {key: now() + timedelta(seconds=seconds) for key, seconds in times.items()}
-        state = run_of(self.config).state
+        state = session_of(self.config).state
         state.update(lambda record: record.windows.update({self.id: record.windows[self.id].model_copy(update=moved)}))
 
 

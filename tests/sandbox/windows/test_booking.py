@@ -6,12 +6,12 @@ import pytest
 from pydantic import ValidationError
 
 from hightide.cloud.errors import HightideError, Refused
-from hightide.lifecycle import windows
-from hightide.lifecycle.phase import NothingToDo, WindowRun
 from hightide.spec.problems import InputError
 from hightide.spec.window import Window
 from hightide.state.record import now
-from tests.rig import config_of, record_of, run_of
+from hightide.windows import booking
+from hightide.windows.phase import NothingToDo, WindowRun
+from tests.rig import config_of, record_of, session_of
 from tests.sandbox.windows.rig import RESERVED, book, window_config
 
 NIGHTLY = {"cron": "0 22 * * *", "duration": "8h", "timezone": "America/Los_Angeles"}
@@ -44,9 +44,9 @@ def test_a_time_without_an_offset_is_refused():
 
 def test_the_timetable_follows_the_settings_and_repeats_preflight_daily():
     config = window_config(starts_in=3 * 86400)
-    window = windows.draft(config, config.window.start, config.window.end)
+    window = booking.draft(config, config.window.start, config.window.end)
     minutes = {
-        one.name: (one.time - window.start).total_seconds() / 60 for one in windows.timetable(config.window, window)
+        one.name: (one.time - window.start).total_seconds() / 60 for one in booking.timetable(config.window, window)
     }
     daily = {"preflight-2": -180 - 2880, "preflight-1": -180 - 1440}
     assert minutes == daily | {"stage": -180, "open": 0, "watch": 0, "drain": 100, "close": 115, "close-again": 125}
@@ -80,9 +80,9 @@ def test_booking_twice_books_once_and_other_settings_need_replace(google):
         book(larger)
     (second,) = book(larger, replacing=first.id)
     assert len(second.slices) == 3
-    assert run_of(config).state.frozen(first.id) == larger
+    assert session_of(config).state.frozen(first.id) == larger
     with pytest.raises(NothingToDo, match="replaced"):
-        asyncio.run(WindowRun.of(run_of(config), first.id, first.booking))
+        asyncio.run(WindowRun.of(session_of(config), first.id, first.booking))
 
 
 def test_a_new_window_is_added_with_pools_of_its_own_or_takes_anothers_place(google):

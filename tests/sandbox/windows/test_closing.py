@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hightide.lifecycle.phase import NothingToDo
 from hightide.resources import queues
 from hightide.resources.pods import DRAIN_ANNOTATION
 from hightide.spec.loading import as_data
-from tests.rig import BUCKET, eventually, kinds, kubernetes_of, names, run_of, start_pod, up
+from hightide.windows.phase import NothingToDo
+from tests.rig import BUCKET, eventually, kinds, kubernetes_of, names, session_of, start_pod, up
 from tests.sandbox.windows.rig import OUTLIVE_A_CLOSE, RESERVED, Window, accelerator_nodes, opened, window_config
 
 ONE = [RESERVED | {"count": 1}]
@@ -30,10 +30,10 @@ def test_the_drain_holds_the_queue_gives_notice_and_evicts_only_after_the_checkp
     eventually(lambda: kubernetes.get(stubborn) is None)
 
     bucket = config.storage_name(config.storage[0])
-    run_of(config).cloud.storage.write(bucket, "checkpoint", "weights")
+    session_of(config).cloud.storage.write(bucket, "checkpoint", "weights")
     assert window.close().status == "down"
     assert kinds(sandbox) == OUTLIVE_A_CLOSE
-    assert run_of(config).cloud.storage.read(bucket, "checkpoint").content == b"weights"
+    assert session_of(config).cloud.storage.read(bucket, "checkpoint").content == b"weights"
     with pytest.raises(NothingToDo, match="closed"):
         window.close()
 
@@ -102,4 +102,4 @@ def test_down_overdue_closes_only_what_has_ended_and_needs_no_prefect(google, cl
     window.move(end=-1)
     assert backstop() == (0, "down")
     assert kinds(google) == OUTLIVE_A_CLOSE
-    assert asyncio.run(run_of(window.config).read()).windows[window.id].state == "closed"
+    assert asyncio.run(session_of(window.config).read()).windows[window.id].state == "closed"

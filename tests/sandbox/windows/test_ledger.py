@@ -3,9 +3,9 @@ from html.parser import HTMLParser
 
 from markdown_it import MarkdownIt
 
-from hightide.lifecycle.ledger import Report, as_html, ledger_of
+from hightide.reporting.ledger import Report, as_html, ledger_of
+from hightide.reporting.markdown import table
 from hightide.state.record import Event, WindowRecord
-from hightide.tasks.artifacts import table
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 HOSTILE = '"><script>alert(1)</script><img src=x> [a](http://example.com) | **b** `c`\n# d'

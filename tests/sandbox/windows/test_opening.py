@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hightide.lifecycle import opening
-from hightide.lifecycle.phase import NothingToDo
+from hightide.flows.preflight import repeat_preflight
+from hightide.windows.phase import NothingToDo
 from tests.rig import BUCKET, CPU, SLICE, checks_of, config_of, down, eventually, kinds, must_be_up, names, writes
 from tests.sandbox.windows.rig import RESERVED, Window, accelerator_nodes, opened, window_config
 
@@ -73,11 +73,11 @@ def test_an_image_that_cannot_be_pulled_fails_staging(sandbox):
 
 def test_the_daily_preflight_alerts_once_per_change(google):
     window = Window(window_config(starts_in=3 * 86400))
-    assert window.run(opening.repeat_preflight).status == "passed"
+    assert window.run(repeat_preflight).status == "passed"
     google.play({"denied_permissions": ["container.clusters.delete"]})
-    assert [window.run(opening.repeat_preflight).status for _ in range(2)] == ["failed", "failed"]
+    assert [window.run(repeat_preflight).status for _ in range(2)] == ["failed", "failed"]
     google.play({"denied_permissions": []})
-    window.run(opening.repeat_preflight)
+    window.run(repeat_preflight)
     assert window.alert_kinds == ["preflight failed", "preflight passed"]
     assert "container.clusters.delete" in window.alerts[0][1]
 

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from hightide.cloud.errors import HightideError
-from hightide.lifecycle import windows
-from hightide.lifecycle.release import release_by_hand
-from tests.rig import kubernetes_of, record_of, run_of, start_pod
+from hightide.windows import booking
+from hightide.workloads.release import release_by_hand
+from tests.rig import kubernetes_of, record_of, session_of, start_pod
 from tests.sandbox.windows.rig import NEVER, RESERVED, Window, deleted_pools, opened, window_config
 
 AT_ONCE = {"grace": "0s"}
@@ -16,7 +16,7 @@ def lose_host(sandbox, pool, **keys):
 
 
 def pause(window, paused):
-    asyncio.run(windows.pause_repairs(run_of(window.config), None, paused))
+    asyncio.run(booking.pause_repairs(session_of(window.config), None, paused))
 
 
 def test_a_dead_slice_is_repaired_when_repairs_resume_and_the_job_next_door_runs_on(sandbox):
@@ -69,7 +69,7 @@ def test_repairs_end_with_the_budget_and_a_slice_can_be_released_by_hand(sandbox
     assert deleted_pools(sandbox) == ["train-1", "train-1"]
     assert window.alert_kinds == ["degraded", "repairs stopped"]
 
-    asyncio.run(release_by_hand(run_of(config), "train-1"))
+    asyncio.run(release_by_hand(session_of(config), "train-1"))
     window.look()
     assert window.states["train-1"] == "usable"
     assert "train-1" in record_of(config).released

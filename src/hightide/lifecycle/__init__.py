@@ -1,1 +1,0 @@
-"""What each flow does, free of Prefect so that teardown needs no server."""

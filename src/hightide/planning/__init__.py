@@ -1,0 +1,1 @@
+"""What to create, change and delete, as data. Nothing here writes to the cloud."""

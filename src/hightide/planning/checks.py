@@ -1,0 +1,100 @@
+"""The steps that check slices, volumes and operators, and those that then start users' work."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from hightide.checks import software, volumes
+from hightide.planning.steps import SliceStep, SoftwareCheck, VolumeCheck, Workload
+from hightide.resources import queues
+from hightide.resources.cluster import Cluster
+from hightide.resources.graph import Graph
+from hightide.resources.helm_release import HelmRelease
+from hightide.resources.identities import kubernetes_account_key
+from hightide.resources.kubernetes_object import KubernetesObject
+from hightide.resources.node_pool import NodePool
+from hightide.resources.ray import RayClusterObject
+from hightide.resources.router import Router
+from hightide.resources.volumes import claim_key
+from hightide.spec.config import Config
+from hightide.spec.slices import Naming, Slice, slices
+from hightide.spec.software import Job
+
+
+class CheckSteps:
+    def __init__(self, config: Config, graph: Graph, naming: Naming) -> None:
+        self._config, self._graph, self._suffix = config, graph, naming.suffix
+        self._slices = slices(config, naming)
+        self._queue = KubernetesObject(f"LocalQueue/{config.namespace}/{queues.LOCAL_QUEUE}").key
+        self._addons = tuple(key for key, resource in graph.items() if resource.is_installed)
+        self._nat = [key for key, resource in graph.items() if isinstance(resource, Router)]
+
+    def device_counts(self) -> Iterator[SliceStep]:
+        for slice_ in filter(self._is_checked, self._slices):
+            jobs = self._jobs("check", slice_)
+            needs = self._needs([NodePool(slice_.name).key], jobs)
+            # GPUs may be waiting for the user's own driver, and checks for Kueue's webhook.
+            after = self._addons if slice_.pool.gpus or jobs else ()
+            yield SliceStep(_count_key(slice_), slice_, jobs, needs=needs, after=after)
+
+    def releases(self) -> Iterator[SliceStep]:
+        for slice_ in filter(self._is_checked, self._slices):
+            if (jobs := self._jobs("workload", slice_)) or queues.has_queues(self._config):
+                needs = (_count_key(slice_), *self._needs([self._queue], jobs))
+                yield SliceStep(f"release/{slice_.name}", slice_, jobs, needs=needs, after=self._addons)
+
+    def volumes(self) -> Iterator[VolumeCheck]:
+        for volume in self._config.storage:
+            pool = volumes.pool_for(self._config, volume)
+            nodes = [NodePool(slice_.name).key for slice_ in self._slices if slice_.pool == pool][:1]
+            needs = self._needs([claim_key(volume, self._config.namespace), *self._nat, *nodes])
+            yield VolumeCheck(f"volume/{volume.name}", volume, pool, needs=needs)
+
+    def images(self) -> Iterator[SoftwareCheck]:
+        for image in software.check_images(self._config):
+            yield SoftwareCheck(
+                f"image/{image}", partial(software.check_image, image=image), needs=self._needs(self._nat)
+            )
+
+    def operators(self) -> Iterator[SoftwareCheck]:
+        config = self._config
+        if queues.has_queues(config):
+            yield SoftwareCheck(f"queue/{queues.LOCAL_QUEUE}", software.check_queue, needs=self._needs([self._queue]))
+        if config.addons.ray and (tpu_pools := [pool for pool in config.pools if pool.machine.tpu]):
+            check = partial(software.check_ray_webhook, pool=max(tpu_pools, key=lambda pool: pool.hosts))
+            yield SoftwareCheck("webhook/ray", check, None, needs=self._needs([HelmRelease("kuberay-tpu-webhook").key]))
+
+    def ray_workers(self) -> Iterator[SoftwareCheck]:
+        if ray := self._config.ray_cluster:
+            check = partial(software.check_ray_workers, ray=ray, name=ray.name + self._suffix)
+            clusters = [key for key, resource in self._graph.items() if isinstance(resource, RayClusterObject)]
+            yield SoftwareCheck("ray/workers", check, None, needs=self._needs(clusters))
+
+    def users_checks(self) -> Iterator[SoftwareCheck]:
+        """Yield the user's checks that name no pool."""
+        for job in self._jobs("check"):
+            check = partial(software.check_job, job=job, on=None)
+            yield SoftwareCheck(f"job/{job.name}", check, job.model_dump_json(), needs=self._needs(self._addons, [job]))
+
+    def workloads(self) -> Iterator[Workload]:
+        """Yield the workloads that name no pool."""
+        for job in self._jobs("workload"):
+            yield Workload(f"workload/{job.name}", job, needs=self._needs([self._queue, *self._addons], [job]))
+
+    def _is_checked(self, slice_: Slice) -> bool:
+        return bool(slice_.pool.is_paid_capacity or self._jobs("check", slice_) or self._jobs("workload", slice_))
+
+    def _jobs(self, run: str, on: Slice | None = None) -> list[Job]:
+        return [job for job in self._config.jobs if (job.run, job.pool) == (run, on.pool.name if on else None)]
+
+    def _needs(self, keys: Iterable[str], jobs: Sequence[Job] = ()) -> tuple[str, ...]:
+        """Add what every pod needs to these keys. Not every cluster has a queue, or a namespace of its own."""
+        config = self._config
+        needs = [Cluster(config.cluster_name).key, KubernetesObject(f"Namespace/{config.namespace}").key, *keys]
+        for job in jobs:
+            needs += [claim_key(volume, config.namespace) for volume in config.volumes(job.volumes)]
+            needs += [kubernetes_account_key(config, config.namespace)]
+        return tuple(key for key in dict.fromkeys(needs) if key in self._graph)
+
+
+def _count_key(slice_: Slice) -> str:
+    return f"slice/{slice_.name}"

@@ -1,0 +1,21 @@
+"""Preflight for a session's cluster."""
+
+from contextlib import suppress
+
+from hightide.checks.preflight.run import preflight
+from hightide.cloud.errors import CloudError
+from hightide.planning.inputs import graph_inputs
+from hightide.resources.graph import build_graph
+from hightide.session import Session
+from hightide.spec.slices import slices
+from hightide.state.record import Check, Record, WindowRecord
+
+
+async def preflight_findings(session: Session, window: WindowRecord | None = None) -> list[Check]:
+    """Find what would fail: at the window's times if one is given, or else now."""
+    config, record = session.config, Record()
+    with suppress(CloudError):
+        record = await session.read()
+    inputs = graph_inputs(record, config, window or record.current_window(config))
+    times = (window.start, window.end) if window else None
+    return await preflight(session.cloud, config, build_graph(config, inputs), slices(config, inputs.naming), times)

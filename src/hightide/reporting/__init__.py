@@ -1,0 +1,1 @@
+"""What users are shown: a run's summary, a cluster's status and a window's ledger."""

@@ -1,0 +1,126 @@
+"""How a run ended, for the terminal, `--json` and Prefect's artifact alike."""
+
+from collections.abc import Mapping, Sequence
+
+from pydantic import BaseModel, Field
+
+from hightide.cloud.errors import HightideError
+from hightide.planning.changes import NO_SUB_BLOCK
+from hightide.planning.steps import Plan, PoolStep, SliceStep
+from hightide.resources.inventory import KINDS
+from hightide.resources.loop import Outcome
+from hightide.state.record import Check
+from hightide.windows.booking import Phase
+
+_EXIT_STATUS = {"failed": 1, "degraded": 3, "incomplete": 3}
+
+
+class Line(BaseModel):
+    kind: str
+    name: str
+    state: str
+    detail: str = ""
+
+    @classmethod
+    def of(cls, key: str, state: str, detail: str = "") -> "Line":
+        kind, _, name = key.partition("/")
+        return cls(kind=kind, name=name, state=state, detail=detail)
+
+
+class Summary(BaseModel):
+    status: str
+    checks: list[Check] = Field(default_factory=list)
+    resources: list[Line] = Field(default_factory=list)
+    preflight: list[Check] = Field(default_factory=list)
+    kept: list[Line] = Field(default_factory=list)
+    remaining: list[Line] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    did_nothing: bool = Field(default=False, exclude=True)
+    """Such a run does not replace the summary of an earlier one."""
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS.get(self.status, 0)
+
+    @property
+    def problems(self) -> list[str]:
+        failed = [f"{one.kind}/{one.name}: {one.detail}" for one in self.resources if one.state == "failed"]
+        failed += [
+            f"{one.kind} of {one.target}: {one.reason}"
+            for one in self.preflight + self.checks
+            if one.status == "failed"
+        ]
+        return failed or [f"{one.kind}/{one.name} remains: {one.detail}" for one in self.remaining]
+
+
+class Booked(BaseModel):
+    id: str
+    pools: list[str]
+    phases: list[Phase]
+
+    @property
+    def timetable(self) -> list[tuple[str, str]]:
+        daily = [phase for phase in self.phases if phase.flow == "preflight"]
+        rows = [(phase.name, f"{phase.time:%a %Y-%m-%d %H:%M:%S} UTC") for phase in self.phases if phase not in daily]
+        return [("preflight", f"daily from {daily[0].time:%a %Y-%m-%d %H:%M} UTC"), *rows] if daily else rows
+
+
+class Schedule(Summary):
+    windows: list[Booked] = Field(default_factory=list)
+
+
+class CheckFailed(HightideError):
+    """Fails the task of a check, and carries what it found."""
+
+    def __init__(self, checks: Sequence[Check]) -> None:
+        super().__init__(checks)
+        self.checks = list(checks)
+
+    def __str__(self) -> str:
+        return next(check.reason for check in self.checks if check.status == "failed")
+
+
+class RunFailed(HightideError):
+    """What a flow raises when its summary says failed, degraded or incomplete."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return "\n".join(self.summary.problems) or self.summary.status
+
+
+def figures(check: Check) -> str:
+    """Say what a check found, in a few words."""
+    if isinstance(found := check.found, dict) and check.kind == "fio":
+        return (
+            "read {read_mibps:,.0f} MiB/s, write {write_mibps:,.0f} MiB/s, {iops:,} IOPS, p99 {latency_ms:g} ms".format(
+                **found
+            )
+        )
+    return "" if found is None else f"{found} of {check.expected}{' devices' * (check.kind == 'device-count')}"
+
+
+def lines(outcomes: Mapping[str, Outcome]) -> list[Line]:
+    """List the resources, and any other step that failed for a reason that is not among the checks."""
+    found = ((Line.of(key, outcome.state, outcome.detail), outcome) for key, outcome in outcomes.items())
+    return [line for line, outcome in found if line.kind in KINDS or (line.state == "failed" and not outcome.checks)]
+
+
+def summarize(plan: Plan, outcomes: Mapping[str, Outcome]) -> Summary:
+    """Sum up a plan's run. It is `degraded` when some slices are good, and all that failed is other slices."""
+    on_slices = (step for step in plan.steps if isinstance(step, PoolStep | SliceStep))
+    slice_of = {step.key: step.slice.name for step in on_slices if step.slice.pool.is_paid_capacity}
+    unplaced = {f"node_pool/{slice_.name}": slice_.name for slice_ in plan.unplaced}
+    slice_of |= unplaced
+    outcomes = {**outcomes, **dict.fromkeys(unplaced, Outcome("failed", NO_SUB_BLOCK))}
+    failed = {slice_of.get(key) for key, outcome in outcomes.items() if not outcome.ok}
+    return Summary(
+        status="ready" if not failed else "degraded" if failed < {*slice_of.values()} else "failed",
+        checks=[check for outcome in outcomes.values() for check in outcome.checks],
+        resources=lines(outcomes),
+        kept=[Line.of(one.key, "kept", "no longer configured; it holds data and is still billed") for one in plan.kept],
+        notes=[f"Left as it is: {key}: {text}" for key, outcome in outcomes.items() for text in outcome.left_out],
+        did_nothing=all(outcome.state in ("unchanged", "attached") for outcome in outcomes.values()),
+    )

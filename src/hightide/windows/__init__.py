@@ -1,0 +1,1 @@
+"""Capacity windows: their bookings, their capacity and the health of their slices."""

@@ -1,0 +1,1 @@
+"""Users' jobs: opening a slice to them, and following a Batch job."""

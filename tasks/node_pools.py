@@ -1,0 +1,42 @@
+"""Node pools, one for each slice."""
+
+from prefect import task
+
+from hightide.checks.nodes import shortfall
+from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import Broken, HightideError, LockLost, NoCapacity
+from hightide.planning.steps import PoolStep
+from hightide.resources.loop import Outcome
+from hightide.session import Session
+from hightide.state.record import SliceState
+from hightide.tasks.options import IDEMPOTENT
+from hightide.tasks.state import ensure
+from hightide.windows.capacity import Capacity
+
+
+@task(task_run_name="{step.key}", **IDEMPOTENT)
+async def create_node_pool(session: Session, step: PoolStep, capacity: Capacity | None = None) -> Outcome:
+    """Create, fill or update a node pool. With `capacity`, first wait until the reservation has its hosts."""
+    slice_, window = step.slice, session.window
+
+    def mark(state: SliceState, detail: str = "") -> None:
+        if not step.resource.staged:
+            session.mark(slice_.name, state, detail)
+
+    if capacity:
+        await capacity.claim(slice_)
+    latest = window and session.state.record.windows.get(window.id, window).latest(slice_.name)
+    if not latest or latest.state in ("waiting", "gone"):
+        mark("starting")
+    try:
+        return await ensure(session, step.resource)
+    except LockLost:
+        raise
+    except HightideError as error:
+        # GKE's ERROR can outlast the trouble, so nodes that are Ready get their check.
+        if isinstance(error, Broken | NoCapacity) and step.reads_nodes:
+            nodes = await in_thread(session.view.nodes, slice_.name)
+            if nodes and not shortfall(slice_, nodes):
+                return Outcome("unchanged", f"all its nodes are Ready, although {error}")
+        mark("waiting" if isinstance(error, NoCapacity) else "dead", str(error))
+        raise

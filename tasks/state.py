@@ -1,0 +1,57 @@
+"""The state bucket, and the record of what is created."""
+
+from prefect import task
+
+from hightide.cloud.errors import Refused
+from hightide.planning.steps import Plan
+from hightide.resources.base import Resource
+from hightide.resources.bucket import StateBucket
+from hightide.resources.inventory import as_created
+from hightide.resources.loop import Outcome
+from hightide.resources.node_pool import NodePool
+from hightide.session import Session
+from hightide.spec.loading import as_data
+from hightide.spec.slices import slices
+from hightide.state.record import Record, WindowRecord
+from hightide.tasks.options import IDEMPOTENT
+
+
+@task(task_run_name="state bucket", **IDEMPOTENT)
+async def create_state_bucket(session: Session) -> Outcome:
+    """Create the bucket that holds the cluster's lock and record. It is the one task that needs no lock."""
+    bucket = StateBucket.of_config(session.config)
+    try:
+        with session.guarded_by(lambda: None):
+            outcome = await session.reconciler.ensure(bucket)
+    except Refused:
+        raise Refused(f"gs://{bucket.name} is not this cluster's; name another under `state_bucket`.") from None
+    session.report(bucket.key, outcome.state)
+    return outcome
+
+
+@task(task_run_name="record", **IDEMPOTENT)
+async def record_plan(session: Session, plan: Plan) -> None:
+    """Record the configuration and what is about to be created, so that it is known even after a crash."""
+    created = {resource.key: as_created(resource) for resource in plan.resources if not resource.attached}
+    config, known = as_data(session.config), set(session.state.record.created)
+
+    def edit(record: Record) -> None:
+        record.config, record.sub_blocks = config, dict(plan.naming.sub_blocks)
+        record.created.update(created)
+
+    def own(window: WindowRecord) -> None:
+        # A pool that has left the configuration stays the window's until it is gone.
+        window.slices = {name: chips for name, chips in window.slices.items() if NodePool(name).key in known}
+        window.own(slices(session.config, plan.naming))
+
+    session.state.note(edit)
+    session.edit_window(session.window, own)
+
+
+async def ensure(session: Session, resource: Resource) -> Outcome:
+    """Create or update a resource until it matches its request, and record it."""
+    outcome = await session.reconciler.ensure(resource)
+    if not resource.attached:
+        session.state.note(lambda record: record.created.update({resource.key: as_created(resource)}))
+    session.report(resource.key, outcome.state, outcome.detail)
+    return outcome

@@ -1,0 +1,21 @@
+"""Opening the cluster to users' jobs."""
+
+from prefect import task
+
+from hightide.planning.steps import SliceStep, Workload
+from hightide.resources.loop import Outcome
+from hightide.session import Session
+from hightide.tasks.options import IDEMPOTENT
+from hightide.workloads.release import release, start_job
+
+
+@task(task_run_name="{step.key}", **IDEMPOTENT)
+async def release_slice(session: Session, step: SliceStep) -> Outcome:
+    """Give a validated slice its quota in Kueue, and start its workloads."""
+    return await release(session, step.slice, step.jobs)
+
+
+@task(task_run_name="{step.key}", **IDEMPOTENT)
+async def start_workload(session: Session, step: Workload) -> Outcome:
+    """Start a workload that names no pool."""
+    return await start_job(session, step.job)
