@@ -1,7 +1,7 @@
 """Grants to Google's own agents. They may come from any level of another project, so they are named, not verified."""
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import unverified
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.errors import HightideError
 from hightide.state.record import Check
 
@@ -11,22 +11,22 @@ _OF_STORAGE = {"bucket": "gs-project-accounts", "filestore": "cloud-filer", "lus
 _USE_KEY = "roles/cloudkms.cryptoKeyEncrypterDecrypter"
 
 
-async def check(scene: Scene) -> list[Check]:
-    config = scene.config
+async def check(context: PreflightContext) -> list[Check]:
+    config = context.config
     grants: list[tuple[str, str, str]] = []
-    for key, agents in _key_users(scene).items():
+    for key, agents in _key_users(context).items():
         grants += [(key, agent, _USE_KEY) for agent in agents]
     if host := config.network.project:
         grants.append((f"subnetwork/{config.subnet_name}", _GKE, "roles/compute.networkUser"))
         grants.append((f"project/{host}", _GKE, "roles/container.hostServiceAgentUser"))
-    owners = {one.reservation.project for one in scene.parts if one.reservation} - {config.project}
+    owners = {one.reservation.project for one in context.slices if one.reservation} - {config.project}
     grants += [(f"project/{owner}", _GKE, "compute.reservations.list") for owner in sorted(map(str, owners))]
     if any(pool.networks == "auto" for pool in config.pools):
         grants.append((f"project/{config.project}", _GKE, "roles/compute.networkAdmin"))
     if not grants:
         return []
     try:
-        number = await scene.project_number()
+        number = await context.project_number()
     except HightideError:
         number = "PROJECT_NUMBER"
     return [
@@ -35,8 +35,8 @@ async def check(scene: Scene) -> list[Check]:
     ]
 
 
-def _key_users(scene: Scene) -> dict[str, list[str]]:
-    config = scene.config
+def _key_users(context: PreflightContext) -> dict[str, list[str]]:
+    config = context.config
     users = {config.encryption_key: [_GKE, _COMPUTE, _OF_STORAGE["bucket"]]} if config.encryption_key else {}
     for volume in config.storage:
         if not volume.existing and (key := volume.encryption_key or config.encryption_key):

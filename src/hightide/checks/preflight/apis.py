@@ -1,7 +1,7 @@
 """The APIs that the plan calls are enabled."""
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import judge
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import SERVICE_USAGE
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
@@ -13,9 +13,9 @@ _ALWAYS = ("compute", "container", "storage", "iam", "iamcredentials", "cloudres
 _BY_KIND = {"filestore": "file", "lustre": "lustre", "peering": "servicenetworking"}
 
 
-def needed(scene: Scene) -> list[str]:
-    config = scene.config
-    services = [*_ALWAYS, *(service for kind, service in _BY_KIND.items() if scene.of_kind(kind))]
+def needed(context: PreflightContext) -> list[str]:
+    config = context.config
+    services = [*_ALWAYS, *(service for kind, service in _BY_KIND.items() if context.of_kind(kind))]
     keys = [config.encryption_key, *(volume.encryption_key for volume in config.storage)]
     if any(key and key.startswith(f"projects/{config.project}/") for key in keys):
         services.append("cloudkms")
@@ -24,23 +24,23 @@ def needed(scene: Scene) -> list[str]:
     return [f"{service}.googleapis.com" for service in services]
 
 
-async def check(scene: Scene) -> list[Check]:
-    project, services = scene.config.project, needed(scene)
+async def check(context: PreflightContext) -> list[Check]:
+    project, services = context.config.project, needed(context)
     request = {"parent": f"projects/{project}", "names": [f"projects/{project}/services/{one}" for one in services]}
-    answer = await in_thread(scene.cloud.google.read, SERVICE_USAGE, "batch_get_services", **request)
+    answer = await in_thread(context.cloud.google.read, SERVICE_USAGE, "batch_get_services", **request)
     states = {last_part(one["name"]): one.get("state", "DISABLED") for one in answer["services"]}
     checks = []
     for service in services:
-        works = states[service] == "ENABLED" or (service.startswith("storage.") and await _storage_answers(scene))
+        works = states[service] == "ENABLED" or (service.startswith("storage.") and await _storage_answers(context))
         remedy = f"it is not enabled; run `gcloud services enable {service} --project {project}`"
         checks.append(judge(service, works, "ENABLED", states[service], remedy))
     return checks
 
 
-async def _storage_answers(scene: Scene) -> bool:
+async def _storage_answers(context: PreflightContext) -> bool:
     """Cloud Storage goes by several service names, and may answer while this one is off."""
     try:
-        await scene.once(scene.cloud.storage.buckets)
+        await context.once(context.cloud.storage.buckets)
     except HightideError:
         return False
     return True

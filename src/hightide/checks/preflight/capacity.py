@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import finding, judge
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.reservations import SubBlock, sub_blocks
 from hightide.resources.fields import at
 from hightide.spec.reservations import ReservationPath
@@ -21,24 +21,26 @@ def _within(path: ReservationPath | None, place: ReservationPath) -> bool:
     )
 
 
-async def _held(scene: Scene, place: ReservationPath) -> dict[str, int]:
+async def _held(context: PreflightContext, place: ReservationPath) -> dict[str, int]:
     """Hosts that each of our node pools has there."""
     return {
         name: pool.nodes
-        for name, pool in (await scene.our_pools).items()
+        for name, pool in (await context.our_pools).items()
         if at(pool.body, "config.reservationAffinity.consumeReservationType") == "SPECIFIC_RESERVATION"
         and _within(ReservationPath.parse(at(pool.body, "config.reservationAffinity.values")[0]), place)
     }
 
 
-async def room(scene: Scene, target: str, place: ReservationPath, parts: Sequence[Slice], free: int) -> Check:
-    held, free = await _held(scene, place), max(free, 0)
-    parts = [one for one in parts if _within(one.reservation, place)]
-    kept = sum(min(one.nodes, held.get(one.name, 0)) for one in parts)
-    needed, found, spare = sum(one.nodes for one in parts), free + kept, sum(held.values()) - kept
+async def room(
+    context: PreflightContext, target: str, place: ReservationPath, slices: Sequence[Slice], free: int
+) -> Check:
+    held, free = await _held(context, place), max(free, 0)
+    slices = [one for one in slices if _within(one.reservation, place)]
+    kept = sum(min(one.nodes, held.get(one.name, 0)) for one in slices)
+    needed, found, spare = sum(one.nodes for one in slices), free + kept, sum(held.values()) - kept
     target = f"{target} free hosts"
     if needed <= found:
-        most = sum(one.pool.max_nodes for one in parts)
+        most = sum(one.pool.max_nodes for one in slices)
         if most <= found + spare:
             return finding(target, "passed", needed, found)
         return finding(target, "warning", most, found, "the pools can start, but not grow to their `autoscale.max`")
@@ -46,28 +48,34 @@ async def room(scene: Scene, target: str, place: ReservationPath, parts: Sequenc
         reason = f"this cluster's other node pools hold {spare} of its hosts, and must go first"
         return finding(target, "warning", needed, found, reason)
     reason = f"{needed - found} short; lower `count` or `nodes`, or stop what else uses the reservation"
-    return finding(target, await _shortfall(scene), needed, found, reason)
+    return finding(target, await _shortfall(context), needed, found, reason)
 
 
-async def _shortfall(scene: Scene) -> CheckStatus:
+async def _shortfall(context: PreflightContext) -> CheckStatus:
     """Hosts may be free by a window's time or once our pools are gone; a cluster that cannot be read may hold them."""
-    emptying = any(one.body.get("status") == "STOPPING" for one in (await scene.our_pools).values())
-    return "warning" if scene.times or emptying else "failed" if await scene.can_read(scene.cluster) else "unverified"
+    emptying = any(one.body.get("status") == "STOPPING" for one in (await context.our_pools).values())
+    return (
+        "warning"
+        if context.times or emptying
+        else "failed"
+        if await context.can_read(context.cluster)
+        else "unverified"
+    )
 
 
 async def of_blocks(
-    scene: Scene, target: str, whole: ReservationPath, zone: str, parts: Sequence[Slice]
+    context: PreflightContext, target: str, whole: ReservationPath, zone: str, slices: Sequence[Slice]
 ) -> list[Check]:
     checks: list[Check] = []
-    places = [one for one in dict.fromkeys(part.reservation for part in parts) if one and one.block]
-    unchosen = [one for one in parts if one.pool.sub_blocks == "auto" and one.sub_block_key is None]
+    places = [one for one in dict.fromkeys(slice_.reservation for slice_ in slices) if one and one.block]
+    unchosen = [one for one in slices if one.pool.sub_blocks == "auto" and one.sub_block_key is None]
     free: dict[tuple[str | None, str | None], int] = {}
     listed: list[SubBlock] = []
     if any(place.sub_block is None for place in places):
-        for block in await scene.items("ReservationBlocks", project=whole.project, zone=zone, reservation=whole.name):
+        for block in await context.items("ReservationBlocks", project=whole.project, zone=zone, reservation=whole.name):
             free[block["name"], None] = block.get("count", 0) - block.get("inUseCount", 0)
     if unchosen or any(place.sub_block for place in places):
-        listed = await scene.once(sub_blocks, scene.cloud.google, whole, zone)
+        listed = await context.once(sub_blocks, context.cloud.google, whole, zone)
     by_place = {(path.block, path.sub_block): one for one in listed for path in [ReservationPath.parse(one.path)]}
     free |= {key: one.free_hosts for key, one in by_place.items()}
     for place in places:
@@ -77,38 +85,42 @@ async def of_blocks(
             reason = f"the reservation has no such part; see `gcloud compute reservations blocks list {whole.name}`"
             checks.append(finding(name, "failed", "/".join(filter(None, key)), known or "none", reason))
             continue
-        checks.append(await room(scene, name, place, parts, free[key]))
+        checks.append(await room(context, name, place, slices, free[key]))
         if key in by_place and not by_place[key].healthy:
             reason = "some of its hosts are faulty; prefer a healthy sub-block"
             checks.append(finding(f"{name} health", "warning", "HEALTHY", "DEGRADED", reason))
     if unchosen:
         named = {(place.block, place.sub_block) for place in places}
         left = [one for key, one in by_place.items() if key not in named]
-        checks += await _choice(scene, target, unchosen, left, whole)
+        checks += await _choice(context, target, unchosen, left, whole)
     return checks
 
 
 async def _choice(
-    scene: Scene, target: str, unchosen: Sequence[Slice], listed: Sequence[SubBlock], whole: ReservationPath
+    context: PreflightContext,
+    target: str,
+    unchosen: Sequence[Slice],
+    listed: Sequence[SubBlock],
+    whole: ReservationPath,
 ) -> list[Check]:
     """`sub_blocks: auto` needs a sub-block for each node pool that holds all of its hosts."""
     sizes, healthy = [], []
     for one in listed:
-        held = await _held(scene, replace(ReservationPath.parse(one.path), project=whole.project))
+        held = await _held(context, replace(ReservationPath.parse(one.path), project=whole.project))
         sizes.append(one.free_hosts + sum(held.values()))
         healthy += sizes[-1:] if one.healthy else []
     needed, placed, in_health = len(unchosen), _placed(unchosen, sizes), _placed(unchosen, healthy)
     reason = "too few sub-blocks have enough healthy, free hosts for a node pool; lower `count` or `nodes`"
-    checks = [judge(f"{target} sub-blocks", placed == needed, needed, placed, reason, await _shortfall(scene))]
+    checks = [judge(f"{target} sub-blocks", placed == needed, needed, placed, reason, await _shortfall(context))]
     if in_health < placed:
         reason = f"too few healthy sub-blocks are free, so {placed - in_health} degraded with enough hosts will be used"
         checks.append(finding(f"{target} healthy sub-blocks", "warning", needed, in_health, reason))
     return checks
 
 
-def _placed(parts: Sequence[Slice], sizes: Sequence[int]) -> int:
+def _placed(slices: Sequence[Slice], sizes: Sequence[int]) -> int:
     left = sorted(sizes)
-    for hosts in sorted((one.pool.max_nodes for one in parts), reverse=True):
+    for hosts in sorted((one.pool.max_nodes for one in slices), reverse=True):
         if left and hosts <= left[-1]:
             left.pop()
     return len(sizes) - len(left)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding, judge, unverified
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.helm import is_loopback, is_remote
 from hightide.local.programs import ProgramError, program
@@ -20,15 +20,15 @@ _TIMEOUT_SECONDS = 5
 _GOOGLES = (".pkg.dev", ".gcr.io")
 
 
-async def check(scene: Scene) -> list[Check]:
-    looks = {"nodes": _nodes(scene)}
-    releases = scene.of_kind("helm_release")
+async def check(context: PreflightContext) -> list[Check]:
+    looks = {"nodes": _nodes(context)}
+    releases = context.of_kind("helm_release")
     sources = [one.body.get("repo") or one.body["chart"] for one in releases if is_remote(one.body)]
-    for source in [*sources, *(one.body["url"] for one in scene.of_kind("manifest"))]:
+    for source in [*sources, *(one.body["url"] for one in context.of_kind("manifest"))]:
         address = urlsplit(source)
         origin = f"{address.scheme.replace('oci', 'https')}://{address.netloc.rpartition('@')[2]}"
         if origin not in looks:
-            looks[origin] = _host(scene, origin)
+            looks[origin] = _host(context, origin)
     if releases:
         looks["helm"] = in_thread(_helm)
     checks = await each(looks)
@@ -39,18 +39,18 @@ async def check(scene: Scene) -> list[Check]:
     return checks
 
 
-def _images(scene: Scene) -> Iterator[str]:
-    config = scene.config
+def _images(context: PreflightContext) -> Iterator[str]:
+    config = context.config
     wanted = {
         "jax_image": any(pool.machine.tpu for pool in config.pools),
         "gpu_image": any(pool.gpus for pool in config.pools),
-        "fio_image": _runs_fio(scene),
+        "fio_image": _runs_fio(context),
     }
     yield from (image_of(config, config.checks, field) for field, is_wanted in wanted.items() if is_wanted)
     yield from (job.image for job in config.jobs if job.run != "manual")
-    for release in scene.of_kind("helm_release"):
+    for release in context.of_kind("helm_release"):
         yield from (at(release.body, f"values.{path}", one) for path, one in CHART_IMAGES.get(release.name, {}).items())
-    for one in scene.of_kind("kubernetes_object"):
+    for one in context.of_kind("kubernetes_object"):
         yield from _images_in(one.body)
 
 
@@ -63,15 +63,15 @@ def _images_in(value: Any) -> Iterator[str]:
         yield from _images_in(inner)
 
 
-def _runs_fio(scene: Scene) -> bool:
-    return any(not getattr(volume, "read_only", False) for volume in scene.config.storage)
+def _runs_fio(context: PreflightContext) -> bool:
+    return any(not getattr(volume, "read_only", False) for volume in context.config.storage)
 
 
-async def _has_nat(scene: Scene) -> bool:
-    config = scene.config
+async def _has_nat(context: PreflightContext) -> bool:
+    config = context.config
     if not config.network.existing:
         return config.network.nat
-    routers = await scene.items("Routers", project=config.network.project or config.project, region=config.region)
+    routers = await context.items("Routers", project=config.network.project or config.project, region=config.region)
     return any(
         nat.get("sourceSubnetworkIpRangesToNat") != "LIST_OF_SUBNETWORKS"
         or any(last_part(one["name"]) == config.subnet_name for one in nat.get("subnetworks", []))
@@ -82,37 +82,37 @@ async def _has_nat(scene: Scene) -> bool:
     )
 
 
-async def _nodes(scene: Scene) -> list[Check]:
-    config, expected = scene.config, "a way out"
+async def _nodes(context: PreflightContext) -> list[Check]:
+    config, expected = context.config, "a way out"
     if not config.cluster.private_nodes:
         return [finding("nodes", "passed", expected, "public addresses")]
-    if await _has_nat(scene):
+    if await _has_nat(context):
         return [finding("nodes", "passed", expected, "NAT")]
     # Someone else's VPC may route out through a proxy, a firewall appliance or another site.
     status: CheckStatus = "warning" if config.network.existing else "failed"
     way_out = "add Cloud NAT to the VPC" if config.network.existing else "set `network.nat: true`"
     own = qualified(f"{config.mirror}/x").partition("/")[0] if config.mirror else None
-    hosts = {qualified(image).partition("/")[0] for image in _images(scene)}
+    hosts = {qualified(image).partition("/")[0] for image in _images(context)}
     outside = ", ".join(sorted(host for host in hosts if host != own and not f".{host}".endswith(_GOOGLES)))
     reason = f"private nodes without NAT cannot pull from {outside}; {way_out}, or set `mirror` and name images in it"
     checks = [judge("images", not outside, "Google's registries or the mirror", outside or "those", reason, status)]
     if own and not f".{own}".endswith(_GOOGLES):
         checks.append(unverified(f"mirror {own}", "whether nodes without NAT reach it cannot be seen from here"))
-    if _runs_fio(scene):
+    if _runs_fio(context):
         has_fio = config.checks.fio_image != Checks().fio_image
         reason = f"the default image installs fio with apt; {way_out}, or set `checks.fio_image` to one that has fio"
         checks.append(judge("fio", has_fio, "an image with fio", config.checks.fio_image, reason, status))
     return checks
 
 
-async def _host(scene: Scene, origin: str) -> list[Check]:
-    has_internet = scene.cloud.connection.has_internet
+async def _host(context: PreflightContext, origin: str) -> list[Check]:
+    has_internet = context.cloud.connection.has_internet
     if not (has_internet or is_loopback(origin)):
         skipped = unverified(origin, "nothing leaves loopback in the sandbox", "answers")
         return [skipped.model_copy(update={"simulated": True})]
     problem = await in_thread(_probe, origin, has_internet)
     # Once the cluster is up its charts may be installed, and a host that is down must not stop a repair.
-    status: CheckStatus = "warning" if await scene.our_cluster() else "failed"
+    status: CheckStatus = "warning" if await context.our_cluster() else "failed"
     reason = f"this worker cannot reach it ({problem}); open its way out, or set `mirror` or another chart source"
     return [judge(origin, not problem, "answers", "no answer" if problem else "answers", reason, status)]
 

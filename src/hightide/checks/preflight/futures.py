@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import finding, judge
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import compute
 from hightide.cloud.reservations import hosts_of, times_of
 from hightide.resources.fields import at, last_part
@@ -26,11 +26,11 @@ def makes(future: Json, reservation: str) -> bool:
     return reservation in (future.get("reservationName"), *made)
 
 
-async def behind(scene: Scene, path: ReservationPath, zone: str) -> Json | None:
+async def behind(context: PreflightContext, path: ReservationPath, zone: str) -> Json | None:
     """The future reservation that fills this reservation; of several, the next to end, or else the last."""
-    listed = await scene.items("FutureReservations", project=path.project, zone=zone)
+    listed = await context.items("FutureReservations", project=path.project, zone=zone)
     futures = sorted((one for one in listed if makes(one, path.name)), key=lambda one: times_of(one)[1])
-    since = scene.times[0] if scene.times else datetime.now(UTC)
+    since = context.times[0] if context.times else datetime.now(UTC)
     return next((one for one in futures if since < times_of(one)[1]), futures[-1] if futures else None)
 
 
@@ -40,7 +40,7 @@ def size(future: Json, pool: Pool) -> int:
     return int(at(future, "specificSkuProperties.totalCount", 0))
 
 
-def standing(scene: Scene, future: Json, otherwise: CheckStatus = "failed") -> Iterator[Check]:
+def standing(context: PreflightContext, future: Json, otherwise: CheckStatus = "failed") -> Iterator[Check]:
     target, state = f"future_reservation/{future['name']}", at(future, "status.procurementStatus", "unknown")
     reason = f"Google has not promised its machines; see `gcloud compute future-reservations describe {future['name']}`"
     yield judge(
@@ -51,29 +51,29 @@ def standing(scene: Scene, future: Json, otherwise: CheckStatus = "failed") -> I
         reason,
         "warning" if state in _UNCERTAIN else otherwise,
     )
-    if scene.times:
-        (start, end), (opens, closes) = times_of(future), scene.times
+    if context.times:
+        (start, end), (opens, closes) = times_of(future), context.times
         # The part of a window that has passed needs no cover.
         covers = start <= max(opens, datetime.now(UTC)) and closes <= end
-        expected, found = (f"{moment(first)} to {moment(last)}" for first, last in (scene.times, (start, end)))
+        expected, found = (f"{moment(first)} to {moment(last)}" for first, last in (context.times, (start, end)))
         reason = "it does not cover the window; set `window.future_reservation` to take the times from it"
         yield judge(f"{target} times", covers, expected, found, reason)
 
 
-async def of_window(scene: Scene, text: str) -> list[Check]:
+async def of_window(context: PreflightContext, text: str) -> list[Check]:
     """`window.future_reservation`. A run outside the window does not depend on it, so then it only warns."""
-    config, path = scene.config, ReservationPath.parse(text)
+    config, path = context.config, ReservationPath.parse(text)
     target, project, zone = f"future_reservation/{path.name}", path.project or config.project, path.zone or config.zone
-    otherwise: CheckStatus = "failed" if scene.times else "warning"
-    future = await scene.find(
+    otherwise: CheckStatus = "failed" if context.times else "warning"
+    future = await context.find(
         compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=path.name
     )
     if future is None:
         reason = f"{project} has none of this name in {zone}; see `gcloud compute future-reservations list`"
         return [finding(target, otherwise, f"in {project}, {zone}", "missing", reason)]
-    used = sorted({one.reservation.name for one in scene.parts if one.reservation})
+    used = sorted({one.reservation.name for one in context.slices if one.reservation})
     made = future.get("reservationName") or f"{future.get('namePrefix', path.name)}…"
     reason = f"no pool uses its reservation, which would bill idle; set a pool's `reservation` to {made}"
     is_used = any(makes(future, name) for name in used)
     in_use = judge(f"{target} use", is_used, made, ", ".join(used) or "none", reason, "warning")
-    return [*standing(scene, future, otherwise), in_use]
+    return [*standing(context, future, otherwise), in_use]

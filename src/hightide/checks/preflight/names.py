@@ -1,7 +1,7 @@
 """Names are free or ours, and what is marked `existing` exists."""
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding, judge, unverified
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Denied
 from hightide.resources.base import Resource
@@ -12,13 +12,13 @@ _FREE = "free or ours"
 _OTHERS = "someone else's"
 
 
-async def check(scene: Scene) -> list[Check]:
-    looks = {one.key: _existing(scene, one) if one.attached else _own(scene, one) for one in scene.named}
-    return await each(looks | {"node pools": _pools(scene)})
+async def check(context: PreflightContext) -> list[Check]:
+    looks = {one.key: _existing(context, one) if one.attached else _own(context, one) for one in context.named}
+    return await each(looks | {"node pools": _pools(context)})
 
 
-async def _existing(scene: Scene, resource: Resource) -> list[Check]:
-    seen = await scene.observe(resource)
+async def _existing(context: PreflightContext, resource: Resource) -> list[Check]:
+    seen = await context.observe(resource)
     if seen == {}:
         return [unverified(resource.key, "it cannot be read; roles/iam.serviceAccountViewer on it would do", "exists")]
     if seen is None:
@@ -29,22 +29,22 @@ async def _existing(scene: Scene, resource: Resource) -> list[Check]:
     return [judge(resource.key, not fault, "exists", "does not work" if fault else "exists", fault or "")]
 
 
-async def _own(scene: Scene, resource: Resource) -> list[Check]:
+async def _own(context: PreflightContext, resource: Resource) -> list[Check]:
     try:
-        seen = await scene.observe(resource)
+        seen = await context.observe(resource)
     except Denied as denial:
-        if resource.kind != "bucket" or await _is_projects_bucket(scene, resource.name):
+        if resource.kind != "bucket" or await _is_projects_bucket(context, resource.name):
             raise
         return [finding(resource.key, "failed", _FREE, _OTHERS, f"{denial} To go on, {_remedy(resource)}.")]
     if seen is None:
         return [finding(resource.key, "passed", _FREE, "free")]
-    ours = await in_thread(resource.is_ours, scene.cloud, seen)
+    ours = await in_thread(resource.is_ours, context.cloud, seen)
     reason = f"it exists without this cluster's mark; {_remedy(resource)}"
     return [judge(resource.key, ours, _FREE, "ours" if ours else _OTHERS, reason)]
 
 
-async def _is_projects_bucket(scene: Scene, name: str) -> bool:
-    return any(one["name"] == name for one in await scene.once(scene.cloud.storage.buckets))
+async def _is_projects_bucket(context: PreflightContext, name: str) -> bool:
+    return any(one["name"] == name for one in await context.once(context.cloud.storage.buckets))
 
 
 def _remedy(resource: Resource) -> str:
@@ -56,10 +56,12 @@ def _remedy(resource: Resource) -> str:
     return "pick another name, or set `existing` to use it" if can_attach else "pick another name"
 
 
-async def _pools(scene: Scene) -> list[Check]:
-    listed = {one["name"] for one in (await scene.our_cluster() or {}).get("nodePools", [])}
-    taken = listed - (await scene.our_pools).keys()
+async def _pools(context: PreflightContext) -> list[Check]:
+    listed = {one["name"] for one in (await context.our_cluster() or {}).get("nodePools", [])}
+    taken = listed - (await context.our_pools).keys()
     reason = "the cluster has a node pool of this name without its mark; rename the pool, or delete that one"
     return [
-        finding(f"node_pool/{one.name}", "failed", _FREE, _OTHERS, reason) for one in scene.parts if one.name in taken
+        finding(f"node_pool/{one.name}", "failed", _FREE, _OTHERS, reason)
+        for one in context.slices
+        if one.name in taken
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from hightide.checks.preflight.scene import Scene
+from hightide.checks.preflight.context import PreflightContext
 from hightide.resources.base import Resource
 from hightide.resources.bucket import StateBucket
 
@@ -82,19 +82,19 @@ class Need:
     """The one thing that needs it, if `up` and `down` work without."""
 
 
-def needs(scene: Scene, absent: Collection[Resource]) -> Iterator[Need]:
+def needs(context: PreflightContext, absent: Collection[Resource]) -> Iterator[Need]:
     yield Need("resourcemanager.projects.get", "roles/browser")
     yield from _each("compute.instanceGroupManagers", "get list", _NETWORK)
-    for resource in scene.named:
+    for resource in context.named:
         yield from _of_resource(resource, resource in absent)
-    for grant in scene.of_kind("iam_grant"):
+    for grant in context.of_kind("iam_grant"):
         kind = grant.location.partition("/")[0]
         prefix, role = COLLECTIONS.get(kind, ("resourcemanager.projects", "roles/resourcemanager.projectIamAdmin"))
         yield from _each(prefix, "getIamPolicy setIamPolicy", role, grant.location)
-    account = f"service_account/{scene.config.node_email}"
+    account = f"service_account/{context.config.node_email}"
     yield Need("iam.serviceAccounts.actAs", "roles/iam.serviceAccountUser", account)
-    yield from _of_teardown(scene)
-    yield from _in_cluster(scene)
+    yield from _of_teardown(context)
+    yield from _in_cluster(context)
 
 
 def _each(prefix: str, verbs: str, role: str, holder: str = PROJECT, only_for: str = "") -> list[Need]:
@@ -122,9 +122,9 @@ def _of_resource(resource: Resource, is_absent: bool) -> Iterator[Need]:
         yield from _each("storage.objects", "create delete get list", role, holder)
 
 
-def _of_teardown(scene: Scene) -> Iterator[Need]:
+def _of_teardown(context: PreflightContext) -> Iterator[Need]:
     """`down` looks for the mark on every kind, whatever the configuration now says, and clears up after GKE."""
-    planned = {one.kind for one in scene.named if not one.attached}
+    planned = {one.kind for one in context.named if not one.attached}
     purpose = "`down`'s search for what remains"
     for kind, (prefix, role) in COLLECTIONS.items():
         if kind not in (*planned, "filestore", "lustre"):
@@ -134,9 +134,9 @@ def _of_teardown(scene: Scene) -> Iterator[Need]:
         yield Need("compute.firewalls.delete", _SECURITY, only_for=purpose)
 
 
-def _in_cluster(scene: Scene) -> Iterator[Need]:
-    collections = {"jobs", "services", *(_OF_CHARTS if scene.of_kind("helm_release") else ())}
-    for one in scene.of_kind("kubernetes_object"):
+def _in_cluster(context: PreflightContext) -> Iterator[Need]:
+    collections = {"jobs", "services", *(_OF_CHARTS if context.of_kind("helm_release") else ())}
+    for one in context.of_kind("kubernetes_object"):
         if one.body["apiVersion"].startswith(_OPERATORS_GROUPS):
             collections.add("thirdPartyObjects")
         elif one.body["kind"] in _KUBERNETES_KINDS:

@@ -3,9 +3,9 @@
 import asyncio
 from collections import defaultdict
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding
 from hightide.checks.preflight.needs import COLLECTIONS, KUBERNETES, PROJECT, Need, needs
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import PROJECTS
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import Denied
@@ -17,34 +17,36 @@ from hightide.state.record import Check, CheckStatus
 _PER_CALL = 100
 
 
-async def check(scene: Scene) -> list[Check]:
+async def check(context: PreflightContext) -> list[Check]:
     # Using an account takes no permission to read it.
-    attached = [one for one in scene.named if one.attached and one.kind != "service_account"]
-    return await each({scene.config.project: _planned(scene)} | {one.key: _readable(scene, one) for one in attached})
+    attached = [one for one in context.named if one.attached and one.kind != "service_account"]
+    return await each(
+        {context.config.project: _planned(context)} | {one.key: _readable(context, one) for one in attached}
+    )
 
 
-async def _planned(scene: Scene) -> list[Check]:
-    wanted = list(dict.fromkeys(needs(scene, await scene.to_create(*COLLECTIONS))))
+async def _planned(context: PreflightContext) -> list[Check]:
+    wanted = list(dict.fromkeys(needs(context, await context.to_create(*COLLECTIONS))))
     names = sorted({need.permission for need in wanted})
     batches = (names[start : start + _PER_CALL] for start in range(0, len(names), _PER_CALL))
-    answers = await asyncio.gather(*(in_thread(_held, scene.cloud, PROJECT, batch) for batch in batches))
+    answers = await asyncio.gather(*(in_thread(_held, context.cloud, PROJECT, batch) for batch in batches))
     held = set[str]().union(*answers)
     lacking: defaultdict[str, list[Need]] = defaultdict(list)
     for need in wanted:
         if need.permission not in held:
             lacking[need.holder].append(need)
-    found = await each({holder: _lacking(scene, holder, missing) for holder, missing in lacking.items()})
-    return found or [finding(scene.config.project, "passed", len(names), len(names))]
+    found = await each({holder: _lacking(context, holder, missing) for holder, missing in lacking.items()})
+    return found or [finding(context.config.project, "passed", len(names), len(names))]
 
 
-async def _lacking(scene: Scene, holder: str, missing: list[Need]) -> list[Check]:
+async def _lacking(context: PreflightContext, holder: str, missing: list[Need]) -> list[Check]:
     """What the project does not give may still be given lower down."""
-    project, doubt = scene.config.project, ""
+    project, doubt = context.config.project, ""
     command = f"gcloud projects add-iam-policy-binding {project}"
-    if holder == KUBERNETES and await scene.our_cluster():
+    if holder == KUBERNETES and await context.our_cluster():
         doubt = "the cluster's own RBAC may give this"
-    elif holder in scene.graph and await _seen(scene, scene.graph[holder]) is not None:
-        held = await in_thread(_held, scene.cloud, holder, [need.permission for need in missing])
+    elif holder in context.graph and await _seen(context, context.graph[holder]) is not None:
+        held = await in_thread(_held, context.cloud, holder, [need.permission for need in missing])
         missing = [need for need in missing if need.permission not in held]
     elif holder.startswith("bucket/"):
         doubt = "a project's owners and editors get this only on the bucket, once it exists"
@@ -62,9 +64,9 @@ async def _lacking(scene: Scene, holder: str, missing: list[Need]) -> list[Check
     return checks
 
 
-async def _seen(scene: Scene, resource: Resource) -> Json | None:
+async def _seen(context: PreflightContext, resource: Resource) -> Json | None:
     try:
-        return await scene.observe(resource)
+        return await context.observe(resource)
     except Denied:
         return {} if resource.attached else None
 
@@ -83,11 +85,11 @@ def _held(cloud: Cloud, holder: str, permissions: list[str]) -> set[str]:
     return set(answer.get("permissions", []))
 
 
-async def _readable(scene: Scene, resource: Resource) -> list[Check]:
+async def _readable(context: PreflightContext, resource: Resource) -> list[Check]:
     """What is only attached may lie in another project, so reading it is the test."""
     prefix, role = COLLECTIONS[resource.kind]
     try:
-        await scene.observe(resource)
+        await context.observe(resource)
     except Denied as denial:
         role = "roles/compute.networkUser" if resource.kind in ("network", "subnetwork") else role
         reason = f"it cannot be read ({denial}); grant the caller {role} on it or its project"

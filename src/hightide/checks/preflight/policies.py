@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding, judge, unverified
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Denied
 from hightide.resources.fields import at
@@ -26,70 +26,72 @@ _LOCATED = ("bucket", "subnetwork", "router", "resource_policy", "cluster", "dis
 Looks = dict[str, Awaitable[list[Check]]]
 
 
-async def check(scene: Scene) -> list[Check]:
-    live = await scene.our_pools
-    requests = [*scene.cluster.body["nodePools"], *(one.body for one in scene.of_kind("node_pool"))]
+async def check(context: PreflightContext) -> list[Check]:
+    live = await context.our_pools
+    requests = [*context.cluster.body["nodePools"], *(one.body for one in context.of_kind("node_pool"))]
     pools = [one for one in requests if one["name"] not in live]
     return await each(
-        await _of_identities(scene) | await _of_resources(scene, pools) | await _of_networks(scene, pools)
+        await _of_identities(context) | await _of_resources(context, pools) | await _of_networks(context, pools)
     )
 
 
-async def _of_identities(scene: Scene) -> Looks:
+async def _of_identities(context: PreflightContext) -> Looks:
     looks: Looks = {}
-    if await scene.to_create("service_account"):
+    if await context.to_create("service_account"):
         remedy = "set `existing` in `accounts.nodes` and `accounts.workload`"
-        looks |= _forbids(scene, "iam.disableServiceAccountCreation", "new accounts", remedy)
-    if scene.config.access:
-        looks[_DOMAINS] = _members(scene)
+        looks |= _forbids(context, "iam.disableServiceAccountCreation", "new accounts", remedy)
+    if context.config.access:
+        looks[_DOMAINS] = _members(context)
     return looks
 
 
-async def _of_resources(scene: Scene, pools: list[Json]) -> Looks:
-    places = [one.location or one.body["location"].lower() for one in await scene.to_create(*_LOCATED)]
+async def _of_resources(context: PreflightContext, pools: list[Json]) -> Looks:
+    places = [one.location or one.body["location"].lower() for one in await context.to_create(*_LOCATED)]
     names = {one: _location_names(one) for one in [*places, *(zone for pool in pools for zone in pool["locations"])]}
-    looks = _lists(scene, "gcp.resourceLocations", names, "use a zone that it allows", ("in:",))
-    unkeyed = [_KEYS[one.kind][0] for one in await scene.to_create(*_KEYS) if not at(one.body, _KEYS[one.kind][1])]
+    looks = _lists(context, "gcp.resourceLocations", names, "use a zone that it allows", ("in:",))
+    unkeyed = [_KEYS[one.kind][0] for one in await context.to_create(*_KEYS) if not at(one.body, _KEYS[one.kind][1])]
     if any(not at(one, "config.bootDiskKmsKey") for one in pools):
         unkeyed += ["container", "compute"]
     names = {f"{one} without a key": [f"{one}.googleapis.com"] for one in unkeyed}
-    looks |= _lists(scene, "gcp.restrictNonCmekServices", names, "set `encryption_key`")
+    looks |= _lists(context, "gcp.restrictNonCmekServices", names, "set `encryption_key`")
     if open_boot := [one["name"] for one in pools if not at(one, "config.shieldedInstanceConfig.enableSecureBoot")]:
         remedy = "set `secure_boot: true`, which a manual GPU driver rules out"
-        looks |= _forbids(scene, "compute.requireShieldedVm", f"{open_boot[0]} without secure boot", remedy)
+        looks |= _forbids(context, "compute.requireShieldedVm", f"{open_boot[0]} without secure boot", remedy)
     return looks
 
 
-async def _of_networks(scene: Scene, pools: list[Json]) -> Looks:
-    config = scene.config
-    routed = {router.network for router in await scene.to_create("router")}
+async def _of_networks(context: PreflightContext, pools: list[Json]) -> Looks:
+    config = context.config
+    routed = {router.network for router in await context.to_create("router")}
     home = f"projects/{config.project}"
     names = {
         f"NAT for {one.name}": [f"{home}/regions/{config.region}/subnetworks/{one.name}", f"under:{home}"]
-        for one in scene.of_kind("subnetwork")
+        for one in context.of_kind("subnetwork")
         if one.network in routed
     }
     looks = _lists(
-        scene, "compute.restrictCloudNATUsage", names, "set `network.nat: false` and a `mirror`", ("under:",)
+        context, "compute.restrictCloudNATUsage", names, "set `network.nat: false` and a `mirror`", ("under:",)
     )
     if pools and not config.cluster.private_nodes:
         # The policy lists single machines, and the names of GKE's cannot be known ahead.
-        looks |= _lists(scene, "compute.vmExternalIpAccess", {"public nodes": []}, "set `cluster.private_nodes: true`")
-    modes = [one.body["networks"][0]["connectMode"] for one in await scene.to_create("filestore")]
-    if "DIRECT_PEERING" in modes or await scene.to_create("peering"):
+        looks |= _lists(
+            context, "compute.vmExternalIpAccess", {"public nodes": []}, "set `cluster.private_nodes: true`"
+        )
+    modes = [one.body["networks"][0]["connectMode"] for one in await context.to_create("filestore")]
+    if "DIRECT_PEERING" in modes or await context.to_create("peering"):
         names = {"peering with Google's services": [_SERVICE_PRODUCERS]}
-        looks |= _lists(scene, "compute.restrictVpcPeering", names, f"have it allow {_SERVICE_PRODUCERS}")
+        looks |= _lists(context, "compute.restrictVpcPeering", names, f"have it allow {_SERVICE_PRODUCERS}")
     return looks
 
 
-def _forbids(scene: Scene, constraint: str, planned: str, remedy: str) -> Looks:
-    return {constraint: _boolean(scene, constraint, planned, remedy)}
+def _forbids(context: PreflightContext, constraint: str, planned: str, remedy: str) -> Looks:
+    return {constraint: _boolean(context, constraint, planned, remedy)}
 
 
 def _lists(
-    scene: Scene, constraint: str, values: dict[str, list[str]], remedy: str, opaque: tuple[str, ...] = ()
+    context: PreflightContext, constraint: str, values: dict[str, list[str]], remedy: str, opaque: tuple[str, ...] = ()
 ) -> Looks:
-    return {constraint: _listed(scene, constraint, values, remedy, opaque)} if values else {}
+    return {constraint: _listed(context, constraint, values, remedy, opaque)} if values else {}
 
 
 def _location_names(location: str) -> list[str]:
@@ -103,17 +105,17 @@ def _is_elsewhere(value: str) -> bool:
     return value.removeprefix("in:").partition("-")[0] in _AREAS and value != "in:northamerica-locations"
 
 
-async def _effective(scene: Scene, constraint: str) -> Json:
-    path = f"v1/projects/{scene.config.project}:getEffectiveOrgPolicy"
+async def _effective(context: PreflightContext, constraint: str) -> Json:
+    path = f"v1/projects/{context.config.project}:getEffectiveOrgPolicy"
     body = {"constraint": f"constraints/{constraint}"}
     try:
-        return await in_thread(scene.cloud.google.http_read, "cloudresourcemanager", "POST", path, body)
+        return await in_thread(context.cloud.google.http_read, "cloudresourcemanager", "POST", path, body)
     except Denied as denial:
         raise Denied(f"{denial} It takes roles/orgpolicy.policyViewer.") from None
 
 
-async def _boolean(scene: Scene, constraint: str, planned: str, remedy: str) -> list[Check]:
-    enforced = at(await _effective(scene, constraint), "booleanPolicy.enforced", False)
+async def _boolean(context: PreflightContext, constraint: str, planned: str, remedy: str) -> list[Check]:
+    enforced = at(await _effective(context, constraint), "booleanPolicy.enforced", False)
     found = "enforced" if enforced else "not enforced"
     return [judge(constraint, not enforced, "not enforced", found, f"it refuses {planned}; {remedy}")]
 
@@ -123,10 +125,10 @@ def _values(policy: Json, field: str) -> set[str]:
 
 
 async def _listed(
-    scene: Scene, constraint: str, values: dict[str, list[str]], remedy: str, opaque: tuple[str, ...]
+    context: PreflightContext, constraint: str, values: dict[str, list[str]], remedy: str, opaque: tuple[str, ...]
 ) -> list[Check]:
     """Each value comes with all the names that it goes by. `opaque` starts the groups that may hold it unseen."""
-    policy = (await _effective(scene, constraint)).get("listPolicy", {})
+    policy = (await _effective(context, constraint)).get("listPolicy", {})
     allowed, denied = _values(policy, "allowedValues"), _values(policy, "deniedValues")
     rules = [f"{verb} {', '.join(sorted(some))}" for verb, some in (("allows", allowed), ("denies", denied)) if some]
     denies_all = policy.get("allValues") == "DENY"
@@ -147,10 +149,10 @@ async def _listed(
     return [judge(constraint, not doubtful, ", ".join(doubtful or values), found, reason, "unverified")]
 
 
-async def _members(scene: Scene) -> list[Check]:
+async def _members(context: PreflightContext) -> list[Check]:
     constraint = _DOMAINS
-    policy = (await _effective(scene, constraint)).get("listPolicy", {})
-    domains = ", ".join(sorted({member.partition("@")[2] for one in scene.config.access for member in one.members}))
+    policy = (await _effective(context, constraint)).get("listPolicy", {})
+    domains = ", ".join(sorted({member.partition("@")[2] for one in context.config.access for member in one.members}))
     if allowed := _values(policy, "allowedValues"):
         reason = f"it allows only the customers {', '.join(sorted(allowed))}; make sure that `access` has no one else"
         return [unverified(constraint, reason, domains)]

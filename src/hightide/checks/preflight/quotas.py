@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, judge, unverified
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import compute
 from hightide.resources.fields import at
 from hightide.spec.pool import Pool
@@ -25,8 +25,8 @@ _GKE_FIREWALLS = 4
 _GKE_NETWORKS = 2
 
 
-async def check(scene: Scene) -> list[Check]:
-    return await each({scene.config.project: _of_project(scene), scene.config.region: _of_region(scene)})
+async def check(context: PreflightContext) -> list[Check]:
+    return await each({context.config.project: _of_project(context), context.config.region: _of_region(context)})
 
 
 def _room(target: str, quota: Json, needed: int, otherwise: CheckStatus, remark: str = "") -> Check:
@@ -44,16 +44,16 @@ def _unlisted(target: str, needed: int) -> Check:
     return unverified(target, reason, needed)
 
 
-async def _of_project(scene: Scene) -> list[Check]:
-    project = await scene.find(compute("Projects"), "get", project=scene.config.project) or {}
+async def _of_project(context: PreflightContext) -> list[Check]:
+    project = await context.find(compute("Projects"), "get", project=context.config.project) or {}
     quotas = {one.get("metric"): one for one in project.get("quotas", [])}
-    live = await scene.our_pools
-    automatic = any(one.pool.networks == "auto" and one.name not in live for one in scene.parts)
-    own_vpc = not (scene.config.network.project or await scene.our_cluster())
+    live = await context.our_pools
+    automatic = any(one.pool.networks == "auto" and one.name not in live for one in context.slices)
+    own_vpc = not (context.config.network.project or await context.our_cluster())
     by_gke = {"FIREWALLS": _GKE_FIREWALLS * own_vpc, "NETWORKS": _GKE_NETWORKS * automatic}
     checks = []
     for metric, kind in _COUNTED.items():
-        absent = await scene.to_create(kind)
+        absent = await context.to_create(kind)
         if not (likely := len(absent) + by_gke.get(metric, 0)):
             continue
         if metric not in quotas:
@@ -61,7 +61,7 @@ async def _of_project(scene: Scene) -> list[Check]:
             continue
         # What cannot be read may exist already, and need no more quota.
         certain = _room(
-            metric, quotas[metric], len(absent), "failed" if await scene.can_read(*absent) else "unverified"
+            metric, quotas[metric], len(absent), "failed" if await context.can_read(*absent) else "unverified"
         )
         roughly = _room(metric, quotas[metric], likely, "warning", ", counting what GKE is likely to add")
         checks.append(roughly if certain.status == "passed" != roughly.status else certain)
@@ -82,20 +82,20 @@ def _metric(pool: Pool) -> str:
     return "PREEMPTIBLE_" * preemptible + _ACCELERATORS[model] if model in _ACCELERATORS else model
 
 
-async def _of_region(scene: Scene) -> list[Check]:
-    config, live = scene.config, await scene.our_pools
-    region = await scene.find(compute("Regions"), "get", project=config.project, region=config.region) or {}
+async def _of_region(context: PreflightContext) -> list[Check]:
+    config, live = context.config, await context.our_pools
+    region = await context.find(compute("Regions"), "get", project=config.project, region=config.region) or {}
     quotas = {one.get("metric"): one for one in region.get("quotas", [])}
-    planned = {one.name for one in scene.all_parts}
+    planned = {one.name for one in context.all_slices}
     to_be_freed = {at(one.body, "config.machineType") for name, one in live.items() if name not in planned}
     needed, certain = Counter[str](), Counter[str]()
     # A reservation's quota was taken when it was made.
-    for part in (one for one in scene.all_parts if one.reservation is None):
-        pool, held = part.pool, live[part.name].nodes if part.name in live else 0
+    for slice_ in (one for one in context.all_slices if one.reservation is None):
+        pool, held = slice_.pool, live[slice_.name].nodes if slice_.name in live else 0
         per_node = pool.chips_per_node or pool.machine.cpus
-        needed[_metric(pool)] += max(pool.max_nodes * len(part.zones) - held, 0) * per_node
-        if _is_certain(pool) and pool.machine_type not in to_be_freed and await scene.can_read(scene.cluster):
-            certain[_metric(pool)] += max(part.nodes - held, 0) * per_node
+        needed[_metric(pool)] += max(pool.max_nodes * len(slice_.zones) - held, 0) * per_node
+        if _is_certain(pool) and pool.machine_type not in to_be_freed and await context.can_read(context.cluster):
+            certain[_metric(pool)] += max(slice_.nodes - held, 0) * per_node
     checks = []
     for metric, amount in (+needed).items():
         target = f"{config.region}/{metric}"

@@ -3,8 +3,8 @@
 from ipaddress import IPv4Network
 from itertools import combinations
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding, judge
-from hightide.checks.preflight.scene import Scene
 from hightide.resources.base import Resource
 from hightide.resources.fields import last_part
 from hightide.spec.network import overlap, pod_addresses_per_node, usable_addresses
@@ -12,15 +12,15 @@ from hightide.spec.values import Json
 from hightide.state.record import Check
 
 
-async def check(scene: Scene) -> list[Check]:
-    attached = [one for one in scene.of_kind("subnetwork") if one.attached]
-    looks = {one.key: _subnet(scene, one) for one in attached}
-    if attached and scene.config.nics:
-        looks["NICs"] = _nics_apart(scene)
-    if scene.config.network.existing:
-        looks |= {one.key: _service_range(scene, one) for one in scene.of_kind("address")}
-        if scene.config.service_access and not scene.of_kind("peering"):
-            looks["service access"] = _service_access(scene)
+async def check(context: PreflightContext) -> list[Check]:
+    attached = [one for one in context.of_kind("subnetwork") if one.attached]
+    looks = {one.key: _subnet(context, one) for one in attached}
+    if attached and context.config.nics:
+        looks["NICs"] = _nics_apart(context)
+    if context.config.network.existing:
+        looks |= {one.key: _service_range(context, one) for one in context.of_kind("address")}
+        if context.config.service_access and not context.of_kind("peering"):
+            looks["service access"] = _service_access(context)
     return await each(looks)
 
 
@@ -32,14 +32,14 @@ def _ranges(subnet: Json) -> list[str]:
     return [cidr for cidr in (subnet.get("ipCidrRange"), *_secondary(subnet).values()) if cidr]
 
 
-async def _subnet(scene: Scene, subnet: Resource) -> list[Check]:
-    config, seen = scene.config, await scene.observe(subnet)
+async def _subnet(context: PreflightContext, subnet: Resource) -> list[Check]:
+    config, seen = context.config, await context.observe(subnet)
     if seen is None:
         return []
     if (vpc := last_part(seen["network"])) != subnet.network:
         return [finding(f"{subnet.key} network", "failed", subnet.network, vpc, "it is in another VPC; correct a name")]
     is_clusters = subnet.name == config.subnet_name
-    pools = [scene.system_part.pool, *config.pools]
+    pools = [context.system_slice.pool, *config.pools]
     pools = [one for one in pools if is_clusters or any(nic.subnet == subnet.name for nic in config.nics_of(one))]
     nodes, room = sum(map(config.most_nodes, pools)), usable_addresses(seen["ipCidrRange"])
     place = f"{subnet.name} --region={config.region}"
@@ -62,12 +62,12 @@ async def _subnet(scene: Scene, subnet: Resource) -> list[Check]:
     return checks
 
 
-async def _nics_apart(scene: Scene) -> list[Check]:
-    subnets = scene.of_kind("subnetwork")
-    bodies = {one.name: (await scene.observe(one) if one.attached else one.body) or {} for one in subnets}
+async def _nics_apart(context: PreflightContext) -> list[Check]:
+    subnets = context.of_kind("subnetwork")
+    bodies = {one.name: (await context.observe(one) if one.attached else one.body) or {} for one in subnets}
     clashes: dict[tuple[tuple[str, str], tuple[str, str]], None] = {}
-    for pool in scene.config.pools:
-        names = [scene.config.subnet_name, *(nic.subnet for nic in scene.config.nics_of(pool))]
+    for pool in context.config.pools:
+        names = [context.config.subnet_name, *(nic.subnet for nic in context.config.nics_of(pool))]
         ranges = [(name, cidr) for name in names for cidr in _ranges(bodies.get(name, {}))]
         clashes |= {(one, other): None for one, other in combinations(ranges, 2) if overlap(one[1], other[1])}
     return [
@@ -76,13 +76,13 @@ async def _nics_apart(scene: Scene) -> list[Check]:
     ] or [finding("NICs", "passed", "no overlap", "no overlap")]
 
 
-async def _service_range(scene: Scene, address: Resource) -> list[Check]:
-    if await scene.exists(address):
+async def _service_range(context: PreflightContext, address: Resource) -> list[Check]:
+    if await context.exists(address):
         return []
-    config = scene.config
-    subnets = await scene.everywhere("Subnetworks", config.project)
+    config = context.config
+    subnets = await context.everywhere("Subnetworks", config.project)
     taken = [(one, cidr) for one in subnets for cidr in _ranges(one)]
-    addresses = await scene.items("GlobalAddresses", project=config.project)
+    addresses = await context.items("GlobalAddresses", project=config.project)
     taken += [
         (one, f"{one['address']}/{one.get('prefixLength', 32)}") for one in addresses if "." in one.get("address", "")
     ]
@@ -96,9 +96,9 @@ async def _service_range(scene: Scene, address: Resource) -> list[Check]:
     return [judge(address.key, not clashes, wanted, clashes or "free", reason)]
 
 
-async def _service_access(scene: Scene) -> list[Check]:
-    name = scene.config.network_name
-    vpc = await scene.observe(scene.graph[f"network/{name}"]) or {}
+async def _service_access(context: PreflightContext) -> list[Check]:
+    name = context.config.network_name
+    vpc = await context.observe(context.graph[f"network/{name}"]) or {}
     peered = any(one["name"] == "servicenetworking-googleapis-com" for one in vpc.get("peerings", []))
     reason = (
         f"the VPC has none; its owner can run `gcloud services vpc-peerings connect --network={name} --ranges=RANGE`"

@@ -6,9 +6,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from hightide.checks.preflight import capacity, futures, shapes
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.checks.preflight.futures import moment
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.errors import Denied, HightideError
 from hightide.cloud.reservations import hosts_of, reservation, times_of
 from hightide.resources.fields import at, last_part
@@ -18,49 +18,49 @@ from hightide.spec.values import Json
 from hightide.state.record import Check, CheckStatus
 
 
-async def check(scene: Scene) -> list[Check]:
+async def check(context: PreflightContext) -> list[Check]:
     groups: defaultdict[tuple[ReservationPath, str], list[Slice]] = defaultdict(list)
-    for part in scene.parts:
-        if path := part.reservation:
-            groups[ReservationPath(path.name, path.project), part.zones[0]].append(part)
+    for slice_ in context.slices:
+        if path := slice_.reservation:
+            groups[ReservationPath(path.name, path.project), slice_.zones[0]].append(slice_)
     looks = {
-        f"reservation/{path} in {zone}": _check(scene, path, zone, parts) for (path, zone), parts in groups.items()
+        f"reservation/{path} in {zone}": _check(context, path, zone, slices) for (path, zone), slices in groups.items()
     }
-    if (window := scene.config.window) and (text := window.future_reservation):
-        looks[f"future_reservation/{text}"] = futures.of_window(scene, text)
+    if (window := context.config.window) and (text := window.future_reservation):
+        looks[f"future_reservation/{text}"] = futures.of_window(context, text)
     # Pools of one shape, and a window and its pool, can come to the same finding.
     return list({(one.target, str(one.expected), one.status): one for one in await each(looks)}.values())
 
 
-async def _check(scene: Scene, path: ReservationPath, zone: str, parts: list[Slice]) -> list[Check]:
-    target, pool = f"reservation/{path.name}", parts[0].pool
+async def _check(context: PreflightContext, path: ReservationPath, zone: str, slices: list[Slice]) -> list[Check]:
+    target, pool = f"reservation/{path.name}", slices[0].pool
     # First, so that a pool of ours that goes meanwhile is not taken for a stranger's use.
-    await scene.our_pools
+    await context.our_pools
     try:
-        seen = await scene.once(reservation, scene.cloud.google, path, zone)
+        seen = await context.once(reservation, context.cloud.google, path, zone)
     except Denied as denial:
         return [unverified(target, f"it cannot be read ({denial}); roles/compute.viewer on {path.project} would do")]
     usable, used = hosts_of(seen, pool) if seen else (0, 0)
-    needed, future, doubt = sum(one.nodes for one in parts), None, ""
+    needed, future, doubt = sum(one.nodes for one in slices), None, ""
     if usable < max(needed, 1):
         try:
-            future = await futures.behind(scene, path, zone)
+            future = await futures.behind(context, path, zone)
         except Denied as denial:
             doubt = f"future reservations cannot be listed ({denial}); roles/compute.viewer on {path.project} would do"
     if not (described := future or seen):
-        if doubt and scene.times:
+        if doubt and context.times:
             return [unverified(target, f"it does not exist yet, and {doubt}")]
-        return [await _missing(scene, target, path, zone)]
-    checks = [*_terms(scene, target, described, seen), *await _shared(scene, target, path, described)]
-    for one in {part.pool.name: part.pool for part in parts}.values():
+        return [await _missing(context, target, path, zone)]
+    checks = [*_terms(context, target, described, seen), *await _shared(context, target, path, described)]
+    for one in {slice_.pool.name: slice_.pool for slice_ in slices}.values():
         checks += shapes.compare(target, described, one)
     if any(one.status == "failed" for one in checks):
         return checks
     if future:
-        checks += futures.standing(scene, future)
-    if scene.times and doubt and not usable:
+        checks += futures.standing(context, future)
+    if context.times and doubt and not usable:
         checks.append(unverified(f"{target} hosts", f"it is empty now, and {doubt}", needed))
-    elif scene.times:
+    elif context.times:
         size = futures.size(future, pool) if future else max(usable, int(at(seen, "specificReservation.count", 0)))
         reason = f"it is {needed - size} short of the pools' hosts; lower `count` or `nodes`"
         checks.append(judge(f"{target} hosts", needed <= size, needed, size, reason))
@@ -70,15 +70,15 @@ async def _check(scene: Scene, path: ReservationPath, zone: str, parts: list[Sli
         reason = "it is empty; if its future reservation has yet to start, `hightide schedule` waits for that"
         checks.append(finding(f"{target} free hosts", "failed", needed, 0, reason))
     else:
-        checks.append(await capacity.room(scene, target, path, parts, usable - used))
+        checks.append(await capacity.room(context, target, path, slices, usable - used))
     if usable:
-        checks += await each({f"{target} blocks": capacity.of_blocks(scene, target, path, zone, parts)})
-    elif any(one.pool.sub_blocks or (one.reservation and one.reservation.block) for one in parts):
+        checks += await each({f"{target} blocks": capacity.of_blocks(context, target, path, zone, slices)})
+    elif any(one.pool.sub_blocks or (one.reservation and one.reservation.block) for one in slices):
         checks.append(unverified(f"{target} blocks", "blocks are listed only once the reservation has machines"))
     return checks
 
 
-def _terms(scene: Scene, target: str, described: Json, seen: Json | None) -> Iterator[Check]:
+def _terms(context: PreflightContext, target: str, described: Json, seen: Json | None) -> Iterator[Check]:
     specific = described.get("specificReservationRequired", False)
     reason = "a pool can name only a specific reservation; set `capacity: any-reservation` in place of `reservation`"
     yield judge(f"{target} specific", specific, "specific", "specific" if specific else "automatic", reason)
@@ -86,21 +86,21 @@ def _terms(scene: Scene, target: str, described: Json, seen: Json | None) -> Ite
         return
     state = seen.get("status", "unknown")
     reason = f"it cannot be used in this state; see `gcloud compute reservations describe {seen['name']}`"
-    otherwise: CheckStatus = "warning" if state == "CREATING" and scene.times else "failed"
+    otherwise: CheckStatus = "warning" if state == "CREATING" and context.times else "failed"
     yield judge(f"{target} state", state in ("READY", "UPDATING"), "READY", state, reason, otherwise)
-    if scene.times and "deleteAtTime" in seen:
+    if context.times and "deleteAtTime" in seen:
         end = datetime.fromisoformat(seen["deleteAtTime"])
         reason = "Google deletes it, with its machines, before the window ends; end the window earlier"
-        yield judge(f"{target} end", scene.times[1] <= end, moment(scene.times[1]), moment(end), reason)
+        yield judge(f"{target} end", context.times[1] <= end, moment(context.times[1]), moment(end), reason)
 
 
-async def _shared(scene: Scene, target: str, path: ReservationPath, seen: Json) -> list[Check]:
-    project, settings = scene.config.project, seen.get("shareSettings", {})
+async def _shared(context: PreflightContext, target: str, path: ReservationPath, seen: Json) -> list[Check]:
+    project, settings = context.config.project, seen.get("shareSettings", {})
     if path.project == project or settings.get("shareType") not in (None, "LOCAL", "SPECIFIC_PROJECTS"):
         return []
     users = sorted(settings.get("projectMap", {}))
     try:
-        shared = project in users or await scene.project_number() in users
+        shared = project in users or await context.project_number() in users
     except HightideError as error:
         return [unverified(f"{target} owner", f"the project's number could not be read: {error}")]
     reason = (
@@ -120,24 +120,24 @@ def _not_started(target: str, future: Json, needed: int, seen: Json | None) -> C
     return judge(f"{target} free hosts", seen is not None and needed == 0, needed, 0, reason)
 
 
-async def _namesakes(scene: Scene, project: str | None, name: str) -> list[Json]:
+async def _namesakes(context: PreflightContext, project: str | None, name: str) -> list[Json]:
     found = []
     for collection in "Reservations", "FutureReservations":
         with suppress(HightideError):
-            found += await scene.everywhere(collection, project)
+            found += await context.everywhere(collection, project)
     return [one for one in found if name in (one["name"], one.get("reservationName"))]
 
 
-async def _missing(scene: Scene, target: str, path: ReservationPath, zone: str) -> Check:
+async def _missing(context: PreflightContext, target: str, path: ReservationPath, zone: str) -> Check:
     """Looks for it in the owner's other zones, and in the cluster's own project."""
-    for one in await _namesakes(scene, path.project, path.name):
+    for one in await _namesakes(context, path.project, path.name):
         if (found := last_part(one["zone"])) != zone:
             return finding(f"{target} zone", "failed", zone, found, f"it is in {found}; move the pool there")
         if (made := one.get("reservationName", path.name)) != path.name:
             reason = f"that is a future reservation; set `reservation` to the one that it makes, {made}"
             return finding(f"{target} name", "failed", path.name, made, reason)
-    own = scene.config.project
-    if path.project != own and await _namesakes(scene, own, path.name):
+    own = context.config.project
+    if path.project != own and await _namesakes(context, own, path.name):
         return finding(f"{target} owner", "failed", path.project, own, f"it is in {own}; write it as `{path.name}`")
     reason = (
         f"{path.project} has no such reservation; see `gcloud compute reservations list`, "

@@ -17,15 +17,15 @@ from hightide.checks.preflight import (
     reservations,
     versions,
 )
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.cloud import Cloud
 from hightide.resources.graph import Graph
 from hightide.spec.config import Config
 from hightide.spec.slices import Slice
 from hightide.state.record import Check
 
-TOPICS: dict[str, Callable[[Scene], Awaitable[list[Check]]]] = {
+TOPICS: dict[str, Callable[[PreflightContext], Awaitable[list[Check]]]] = {
     "api": apis.check,
     "permission": permissions.check,
     "service-agent": agents.check,
@@ -41,9 +41,9 @@ TOPICS: dict[str, Callable[[Scene], Awaitable[list[Check]]]] = {
 
 
 async def preflight(
-    cloud: Cloud, config: Config, graph: Graph, parts: list[Slice], times: tuple[datetime, datetime] | None = None
+    cloud: Cloud, config: Config, graph: Graph, slices: list[Slice], times: tuple[datetime, datetime] | None = None
 ) -> list[Check]:
     """Only a `failed` finding should stop a run. With `times`, capacity is judged for that window, not for now."""
-    scene = Scene(cloud, config, graph, parts, times)
-    answers = await asyncio.gather(*(each({config.project: topic(scene)}) for topic in TOPICS.values()))
+    context = PreflightContext(cloud, config, graph, slices, times)
+    answers = await asyncio.gather(*(each({config.project: topic(context)}) for topic in TOPICS.values()))
     return [one.model_copy(update={"kind": kind}) for kind, found in zip(TOPICS, answers, strict=True) for one in found]

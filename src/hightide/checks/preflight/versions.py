@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import finding, judge
-from hightide.checks.preflight.scene import Scene
 from hightide.cloud.apis import GKE
 from hightide.resources.fields import at
 from hightide.spec.config import Config
@@ -28,16 +28,16 @@ def _floors(config: Config) -> Iterator[tuple[str, str]]:
         yield "managed_profile", "1.35.1-gke.1616000"
 
 
-async def check(scene: Scene) -> list[Check]:
-    config, checks = scene.config, []
-    cluster = await scene.our_cluster() or {}
+async def check(context: PreflightContext) -> list[Check]:
+    config, checks = context.config, []
+    cluster = await context.our_cluster() or {}
     if version := cluster.get("currentMasterVersion"):
         if config.cluster.channel not in ("none", at(cluster, "releaseChannel.channel", "").lower()):
-            checks.append(await _may_change_channel(scene, version))
+            checks.append(await _may_change_channel(context, version))
         upgrade = f"gcloud container clusters upgrade {config.cluster_name} --master --location={config.location}"
         remedy = f"run `{upgrade} --cluster-version=VERSION`"
     else:
-        version, offered = await _first_version(scene)
+        version, offered = await _first_version(context)
         remedy = (
             f"set `cluster.version` or `cluster.channel`; channel {config.cluster.channel} has {', '.join(offered)}"
         )
@@ -51,9 +51,9 @@ async def check(scene: Scene) -> list[Check]:
     return checks
 
 
-async def _may_change_channel(scene: Scene, version: str) -> Check:
+async def _may_change_channel(context: PreflightContext, version: str) -> Check:
     """Only a warning, since `--replace` gets round it."""
-    config, (_, offered) = scene.config, await _first_version(scene)
+    config, (_, offered) = context.config, await _first_version(context)
     reason = (
         f"GKE moves a cluster only to a channel that has its minor version, and {config.cluster.channel} has not; "
         f"keep the channel until it has, or give `--replace cluster/{config.cluster_name}`"
@@ -62,11 +62,11 @@ async def _may_change_channel(scene: Scene, version: str) -> Check:
     return judge("channel", has_it, version, ", ".join(offered), reason, "warning")
 
 
-async def _first_version(scene: Scene) -> tuple[str | None, list[str]]:
+async def _first_version(context: PreflightContext) -> tuple[str | None, list[str]]:
     """What a new cluster would run, and all that its channel has."""
-    config = scene.config
+    config = context.config
     name = f"projects/{config.project}/locations/{config.location}"
-    server = await scene.once(scene.cloud.google.read, GKE, "get_server_config", name=name)
+    server = await context.once(context.cloud.google.read, GKE, "get_server_config", name=name)
     if config.cluster.channel == "none":
         default, offered = server["defaultClusterVersion"], server["validMasterVersions"]
     else:

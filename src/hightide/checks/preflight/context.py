@@ -28,22 +28,22 @@ class LivePool:
 
 
 @dataclass
-class Scene:
+class PreflightContext:
     cloud: Cloud
     config: Config
     graph: Graph
-    parts: list[Slice]
+    slices: list[Slice]
     times: tuple[datetime, datetime] | None
     _reads: dict[Hashable, asyncio.Future[Any]] = field(default_factory=dict)
 
     @property
-    def system_part(self) -> Slice:
+    def system_slice(self) -> Slice:
         pool = self.config.cluster.system_pool.as_pool()
         return Slice(pool.name, pool, tuple(self.config.zones_of(pool)), None)
 
     @property
-    def all_parts(self) -> list[Slice]:
-        return [self.system_part, *self.parts]
+    def all_slices(self) -> list[Slice]:
+        return [self.system_slice, *self.slices]
 
     @property
     def cluster(self) -> Resource:
