@@ -15,6 +15,11 @@ class Address(ComputeResource):
     subject = "network"
     collection = "GlobalAddresses"
     stands_on = ("network",)
+    iam_prefix = "compute.globalAddresses"
+    # An internal range has permissions of its own.
+    create_verb = "createInternal"
+    delete_verb = "deleteInternal"
+    vpc_verbs = "use"
 
     @classmethod
     def of(cls, config: Config, access: ServiceAccess) -> Self:

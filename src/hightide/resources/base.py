@@ -1,12 +1,13 @@
 """What every kind of resource has in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Self
 
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.operations import Operation
 from hightide.resources.fields import Difference, at, differences
+from hightide.resources.permissions import PROJECT, Need, needs_of
 from hightide.spec.config import Config
 from hightide.spec.values import Json
 
@@ -45,6 +46,9 @@ class Change:
 
 @dataclass(frozen=True)
 class Resource:
+    registry: ClassVar[dict[str, type["Resource"]]] = {}
+    """The class of each kind. A subclass enters it by defining `kind`."""
+
     kind: ClassVar[str]
     subject: ClassVar[Literal["network", "accounts", "cluster", "node_pools", "storage", "objects"]]
     """The list of the plan that it goes in, and so the task that creates it."""
@@ -54,6 +58,25 @@ class Resource:
     timeout_minutes: ClassVar[int] = 20
     labels_at: ClassVar[str | None] = None
     """Where the resource has labels. Without them the description carries the mark."""
+    is_listed: ClassVar[bool] = True
+    """Whether `discover` lists the kind. The others are found through their cluster, their VPC or the record."""
+
+    services: ClassVar[tuple[str, ...]]
+    """The APIs that must be enabled, without `.googleapis.com`."""
+    iam_prefix: ClassVar[str]
+    """The start of its permissions' names, such as `compute.networks`."""
+    admin_role: ClassVar[str]
+    """A predefined role that has those permissions."""
+    user_role: ClassVar[str | None] = None
+    """The role for using one that is attached, if a lesser one than `admin_role` is enough."""
+    other_permissions: ClassVar[tuple[str, ...]] = ()
+    """What it needs from `admin_role` besides creating, listing, reading and deleting."""
+    create_verb: ClassVar[str] = "create"
+    delete_verb: ClassVar[str] = "delete"
+    search_verbs: ClassVar[str] = "list"
+    """What `down` needs for this kind even if the configuration has none."""
+    has_iam_policy: ClassVar[bool] = False
+    """Whether a role can be granted on the resource itself."""
 
     name: str
     body: Json = field(default_factory=dict, compare=False)
@@ -65,6 +88,10 @@ class Resource:
     """Someone else's, which must exist and is never changed or deleted."""
     is_installed: bool = field(default=False, kw_only=True)
     """An add-on or an entry of `install`, which jobs may rely on."""
+
+    def __init_subclass__(cls, register: bool = True) -> None:
+        if register and "kind" in vars(cls) and Resource.registry.setdefault(cls.kind, cls) is not cls:
+            raise TypeError(f"the kind `{cls.kind}` already belongs to {Resource.registry[cls.kind].__name__}")
 
     @property
     def key(self) -> str:
@@ -88,6 +115,21 @@ class Resource:
     def stops_pods_on(self) -> Sequence[str]:
         """The node pools on which removing it may stop pods; `*` for all."""
         return ()
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        """Yield the permissions to manage and delete this resource, and to create it if it is absent."""
+        prefix, role, holder = self.iam_prefix, self.admin_role, self.key if self.has_iam_policy else PROJECT
+        yield from needs_of(prefix, f"{self.create_verb} list" if is_absent else "list", role)
+        yield Need(f"{prefix}.get", role, holder)
+        yield Need(f"{prefix}.{self.delete_verb}", role, holder, "`down --delete-data`" if self.holds_data else "")
+        yield from (Need(permission, role) for permission in self.other_permissions)
+
+    @classmethod
+    def search_permissions(cls) -> list[Need]:
+        """Return the permissions with which `down` looks for this kind when the configuration has none."""
+        if not cls.is_listed:
+            return []
+        return needs_of(cls.iam_prefix, cls.search_verbs, cls.admin_role, only_for="`down`'s search for leftovers")
 
     @classmethod
     def discover(cls, cloud: Cloud) -> list[Self]:

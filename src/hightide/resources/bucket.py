@@ -1,5 +1,6 @@
 """A Cloud Storage bucket."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,7 @@ from hightide.cloud.errors import Denied
 from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, Resource, marked_labels
 from hightide.resources.fields import at, differences, merged, present
+from hightide.resources.permissions import Need, needs_of
 from hightide.spec.config import Config
 from hightide.spec.storage import BucketVolume
 from hightide.spec.values import Json
@@ -34,6 +36,10 @@ class Bucket(Resource):
     labels_at = "labels"
     # Emptying one takes a request for each object.
     timeout_minutes = 24 * 60
+    services = ("storage",)
+    iam_prefix = "storage.buckets"
+    admin_role = "roles/storage.admin"
+    has_iam_policy = True
 
     @classmethod
     def of(cls, config: Config, volume: BucketVolume) -> Self:
@@ -84,6 +90,10 @@ class Bucket(Resource):
 class StateBucket(Bucket):
     named_by_user: bool = False
     """Then it may be anyone's, and shared between clusters."""
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        yield from super().permissions(is_absent)
+        yield from needs_of("storage.objects", "create delete get list", self.admin_role, self.key)
 
     def is_ours(self, cloud: Cloud, seen: Json) -> bool:
         return self.named_by_user or super().is_ours(cloud, seen)

@@ -1,6 +1,6 @@
 """A Standard GKE cluster, with its system pool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -14,6 +14,7 @@ from hightide.resources.compute import network_path
 from hightide.resources.fields import Difference, at, differences, enum, label_differences, merged, present, without
 from hightide.resources.node_pool import NodePool, gke_fault, resource_labels
 from hightide.resources.node_request import node_pool_request
+from hightide.resources.permissions import GKE_ADMIN, Need
 from hightide.spec.cluster import MaintenanceExclusion
 from hightide.spec.config import Config
 from hightide.spec.slices import Slice
@@ -83,6 +84,10 @@ class Cluster(Resource):
     labels_at = "resourceLabels"
     stands_on = ("network", "subnetwork", "router", "firewall", "service_account", "iam_grant", "disk")
     timeout_minutes = 90
+    services = ("container", "compute")
+    iam_prefix = "container.clusters"
+    admin_role = GKE_ADMIN
+    other_permissions = ("container.clusters.update", "container.operations.get")
 
     @classmethod
     def of(cls, config: Config, needs: tuple[str, ...], exclusions: Sequence[MaintenanceExclusion]) -> Self:
@@ -120,6 +125,10 @@ class Cluster(Resource):
     @property
     def stops_pods_on(self) -> Sequence[str]:
         return ["*"]
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        yield from super().permissions(is_absent)
+        yield from NodePool(self.body["nodePools"][0]["name"]).permissions(is_absent)
 
     @classmethod
     def discover(cls, cloud: Cloud) -> list[Self]:

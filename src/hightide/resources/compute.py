@@ -1,5 +1,6 @@
 """What Compute Engine's kinds have in common."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -8,6 +9,7 @@ from hightide.cloud.cloud import Cloud
 from hightide.cloud.operations import Operation
 from hightide.resources.base import Resource
 from hightide.resources.fields import last_part
+from hightide.resources.permissions import NETWORK_ADMIN, Need, needs_of
 from hightide.spec.values import Json
 
 
@@ -19,6 +21,10 @@ def network_path(project: str, name: str) -> str:
 class ComputeResource(Resource):
     collection: ClassVar[str]
     scope: ClassVar[Literal["region", "zone"] | None] = None
+    vpc_verbs: ClassVar[str] = ""
+    """The `compute.networks` permissions that it needs on its VPC."""
+    services = ("compute",)
+    admin_role = NETWORK_ADMIN
 
     host_project: str | None = None
     """Where a Shared VPC's network and subnets are."""
@@ -26,6 +32,11 @@ class ComputeResource(Resource):
     @property
     def network(self) -> str | None:
         return last_part(self.body["network"]) if "network" in self.body else None
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        yield from super().permissions(is_absent)
+        yield Need(f"compute.{self.scope or 'global'}Operations.get", NETWORK_ADMIN)
+        yield from needs_of("compute.networks", self.vpc_verbs, NETWORK_ADMIN)
 
     @classmethod
     def discover(cls, cloud: Cloud) -> list[Self]:

@@ -11,6 +11,7 @@ from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, marked_labels
 from hightide.resources.compute import ComputeResource
 from hightide.resources.fields import at, differences, merged, present, without
+from hightide.resources.permissions import INSTANCE_ADMIN
 from hightide.spec.config import Config
 from hightide.spec.storage import DiskVolume
 from hightide.spec.values import Json
@@ -26,6 +27,8 @@ class Disk(ComputeResource):
     collection = "Disks"
     scope = "zone"
     labels_at = "labels"
+    iam_prefix = "compute.disks"
+    admin_role = INSTANCE_ADMIN
 
     @classmethod
     def of(cls, config: Config, volume: DiskVolume) -> Self:

@@ -19,6 +19,8 @@ class FileSystem(Resource):
     labels_at = "labels"
     stands_on = ("network", "address", "peering")
     timeout_minutes = 180
+    # Most projects have these APIs off, and then there is nothing to list.
+    search_verbs = ""
 
     @property
     def holds_data(self) -> bool:

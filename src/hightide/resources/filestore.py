@@ -20,6 +20,10 @@ class Filestore(FileSystem):
     kind = "filestore"
     subject = "storage"
     api = FILESTORE
+    services = ("file",)
+    iam_prefix = "file.instances"
+    admin_role = "roles/file.editor"
+    other_permissions = ("file.operations.get",)
 
     @classmethod
     def of(cls, config: Config, volume: FilestoreVolume) -> Self:

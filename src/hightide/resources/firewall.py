@@ -25,6 +25,9 @@ class Firewall(ComputeResource):
     subject = "network"
     collection = "Firewalls"
     stands_on = ("network",)
+    iam_prefix = "compute.firewalls"
+    admin_role = "roles/compute.securityAdmin"
+    vpc_verbs = "updatePolicy"
 
     @classmethod
     def of(cls, config: Config, network: str, rule: FirewallRule) -> Self:

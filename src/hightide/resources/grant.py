@@ -1,5 +1,6 @@
 """One role of one member in an IAM policy. Everyone else's bindings are left as they are."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,7 @@ from hightide.cloud.errors import Blocked, NotFound
 from hightide.cloud.google import or_none
 from hightide.resources.base import OWNER_LABEL, Change, Resource
 from hightide.resources.fields import last_part, present
+from hightide.resources.permissions import PROJECT, Need, needs_of
 from hightide.resources.service_account import ServiceAccount, account_path, while_accounts_settle
 from hightide.spec.config import Config
 from hightide.spec.values import Json
@@ -28,6 +30,11 @@ class Grant(Resource):
     kind = "iam_grant"
     subject = "accounts"
     stands_on = ("service_account", "bucket")
+    services = ("cloudresourcemanager",)
+    iam_prefix = "resourcemanager.projects"
+    admin_role = "roles/resourcemanager.projectIamAdmin"
+    # Bindings are read from policies, and have no list permission.
+    search_verbs = ""
 
     @classmethod
     def of(
@@ -46,6 +53,10 @@ class Grant(Resource):
     @property
     def identity(self) -> Json:
         return self.body
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        holder = Grant if self.location == PROJECT else self.registry[self.location.partition("/")[0]]
+        yield from needs_of(holder.iam_prefix, "getIamPolicy setIamPolicy", holder.admin_role, self.location)
 
     @classmethod
     def discover(cls, cloud: Cloud) -> list[Self]:

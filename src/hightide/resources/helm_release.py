@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -11,6 +12,7 @@ from hightide.cloud.errors import Blocked, Conflict, NotFound
 from hightide.resources.base import OWNER_LABEL, Change, Resource
 from hightide.resources.fields import Difference, at, present
 from hightide.resources.kubernetes_object import DIGEST_KEY
+from hightide.resources.permissions import Need, to_apply
 from hightide.spec.config import Config, digest
 from hightide.spec.software import Chart
 from hightide.spec.values import Json
@@ -23,6 +25,8 @@ class HelmRelease(Resource):
     kind = "helm_release"
     subject = "objects"
     in_cluster = True
+    is_listed = False
+    services = ("container",)
     labels_at = "labels"
     stands_on = ("cluster",)
 
@@ -40,6 +44,11 @@ class HelmRelease(Resource):
     def stops_pods_on(self) -> list[str]:
         # An operator's CRDs can go with it, and their pods with them.
         return ["*"]
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        # A chart's objects are unknown until Helm renders it. These are what operators' charts usually hold.
+        yield from to_apply("namespaces", "secrets", "deployments", "clusterRoles", "clusterRoleBindings")
+        yield from to_apply("customResourceDefinitions", "mutatingWebhookConfigurations")
 
     def observe(self, cloud: Cloud) -> Json | None:
         selector = f"owner=helm,name={self.name}"

@@ -8,33 +8,14 @@ from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import CloudError
 from hightide.resources.address import Address
 from hightide.resources.base import Resource
-from hightide.resources.bucket import Bucket
 from hightide.resources.cluster import Cluster
-from hightide.resources.disk import Disk
 from hightide.resources.file_system import FileSystem
-from hightide.resources.filestore import Filestore
-from hightide.resources.firewall import Firewall
-from hightide.resources.grant import Grant
 from hightide.resources.graph import Graph
-from hightide.resources.helm_release import HelmRelease
-from hightide.resources.kubernetes_object import KubernetesObject
-from hightide.resources.lustre import Lustre
-from hightide.resources.network import Network
-from hightide.resources.node_pool import NodePool
 from hightide.resources.peering import Peering
-from hightide.resources.remote_manifest import RemoteManifest
-from hightide.resources.resource_policy import ResourcePolicy
-from hightide.resources.router import Router
-from hightide.resources.service_account import ServiceAccount
-from hightide.resources.subnetwork import Subnetwork
 from hightide.state.record import Created
 
-_LISTED: list[type[Resource]] = [
-    *(Cluster, Network, Subnetwork, Firewall, Router, ResourcePolicy, Address),
-    *(ServiceAccount, Grant, Bucket, Disk, Filestore, Lustre),
-]
-_UNLISTED: list[type[Resource]] = [NodePool, Peering, KubernetesObject, HelmRelease, RemoteManifest]
-KINDS = {kind.kind: kind for kind in _LISTED + _UNLISTED}
+KINDS = Resource.registry
+"""The class of each kind. It is complete here, because the graph's module imports every kind."""
 
 
 def as_created(resource: Resource) -> Created:
@@ -78,9 +59,9 @@ async def survey(cloud: Cloud, expected: Iterable[Resource] = ()) -> Survey:
         except CloudError as error:
             unknown.update({one.key: f"it could not be read: {error}"} if one.kind in unreadable else {})
 
-    await asyncio.gather(*(in_thread(look, kind) for kind in _LISTED))
+    await asyncio.gather(*(in_thread(look, kind) for kind in KINDS.values() if kind.is_listed))
     listed = {one.key for one in ours}
-    unlisted = [one for one in expected if one.key not in listed and KINDS[one.kind] in _LISTED]
+    unlisted = [one for one in expected if one.key not in listed and one.is_listed]
     await asyncio.gather(*(in_thread(ask_for, one) for one in unlisted))
     for one in list(ours):
         if isinstance(one, Cluster):

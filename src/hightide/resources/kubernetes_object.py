@@ -1,7 +1,7 @@
 """An object in the cluster, kept with server-side apply."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ from hightide.cloud.cloud import Cloud
 from hightide.cloud.errors import Blocked, Invalid, NotFound
 from hightide.resources.base import OWNER_LABEL, Change, Resource
 from hightide.resources.fields import Difference, at, differences, merged, present, without
+from hightide.resources.permissions import Need, to_apply
 from hightide.spec.config import Config, digest
 from hightide.spec.values import Json
 
@@ -16,6 +17,22 @@ DIGEST_KEY = "hightide-digest"
 SCRATCH_KEY = "hightide-scratch"
 VOLUME_KEY = "hightide-volume"
 _RUN_PODS = ("RayCluster", "RayJob", "JobSet", "Job", "Pod", "Deployment", "StatefulSet", "CustomResourceDefinition")
+_IAM_COLLECTIONS = {
+    "Namespace": "namespaces",
+    "ServiceAccount": "serviceAccounts",
+    "ConfigMap": "configMaps",
+    "Secret": "secrets",
+    "PersistentVolume": "persistentVolumes",
+    "PersistentVolumeClaim": "persistentVolumeClaims",
+    "StorageClass": "storageClasses",
+    "DaemonSet": "daemonSets",
+    "Deployment": "deployments",
+    "Role": "roles",
+    "RoleBinding": "roleBindings",
+    "ClusterRole": "clusterRoles",
+    "ClusterRoleBinding": "clusterRoleBindings",
+}
+_OPERATOR_GROUPS = ("ray.io/", "networking.gke.io/", "kueue.x-k8s.io/", "jobset.x-k8s.io/")
 
 
 def manifest(api_version: str, kind: str, name: str, namespace: str | None = None, **fields: Any) -> Json:
@@ -31,6 +48,8 @@ class KubernetesObject(Resource):
     kind = "kubernetes_object"
     subject = "objects"
     in_cluster = True
+    is_listed = False
+    services = ("container",)
     labels_at = "metadata.labels"
     stands_on = ("helm_release", "cluster")
 
@@ -49,6 +68,12 @@ class KubernetesObject(Resource):
     @property
     def stops_pods_on(self) -> Sequence[str]:
         return ["*"] if self.body["kind"] in _RUN_PODS else []
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        if self.body["apiVersion"].startswith(_OPERATOR_GROUPS):
+            return to_apply("thirdPartyObjects")
+        collection = _IAM_COLLECTIONS.get(self.body["kind"])
+        return to_apply(collection) if collection else to_apply()
 
     def request(self, cloud: Cloud) -> Json:
         """With a digest of itself, so that a field that has left the request shows as a difference."""

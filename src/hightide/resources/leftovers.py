@@ -11,6 +11,7 @@ from hightide.resources.cluster import Cluster
 from hightide.resources.compute import ComputeResource
 from hightide.resources.fields import last_part
 from hightide.resources.firewall import Firewall
+from hightide.resources.permissions import INSTANCE_ADMIN
 from hightide.spec.values import Json
 
 # Each of GKE's names has a hash in it, which a person's `gke-allow-ssh` has not.
@@ -19,18 +20,28 @@ _GKES_NAME = re.compile(r"(gke|k8s)-(.+-)?[0-9a-f]{8}|k8s\d-[0-9a-z]{8}-|gkegw\d
 
 @dataclass(frozen=True)
 class LeftoverFirewall(Firewall):
+    search_verbs = "list delete"
+
     def is_ours(self, cloud: Cloud, seen: Json) -> bool:
         return seen.get("id") == self.body.get("id")
 
 
 @dataclass(frozen=True)
-class LeftoverEndpointGroup(ComputeResource):
+class LeftoverEndpointGroup(ComputeResource, register=False):
+    """Not a registered kind, since hightide never creates, records or labels one."""
+
     kind = "network_endpoint_group"
     collection = "NetworkEndpointGroups"
     scope = "zone"
+    iam_prefix = "compute.networkEndpointGroups"
+    admin_role = INSTANCE_ADMIN
+    search_verbs = "list delete"
 
     def is_ours(self, cloud: Cloud, seen: Json) -> bool:
         return seen.get("id") == self.body.get("id")
+
+
+LEFTOVER_KINDS = (LeftoverFirewall, LeftoverEndpointGroup)
 
 
 def leftovers(cloud: Cloud, our_vpcs: Collection[str], cluster_ids: Collection[str]) -> list[Resource]:
@@ -44,6 +55,4 @@ def leftovers(cloud: Cloud, our_vpcs: Collection[str], cluster_ids: Collection[s
         tied = any(re.search(rf'[-"]{re.escape(short)}', text) for short in gone)
         return bool(_GKES_NAME.match(one.name)) and (tied or one.network in vacated)
 
-    return [
-        one for kind in (LeftoverFirewall, LeftoverEndpointGroup) for one in kind.discover(cloud) if is_leftover(one)
-    ]
+    return [one for kind in LEFTOVER_KINDS for one in kind.discover(cloud) if is_leftover(one)]

@@ -19,6 +19,10 @@ class Lustre(FileSystem):
     kind = "lustre"
     subject = "storage"
     api = LUSTRE
+    services = ("lustre",)
+    iam_prefix = "lustre.instances"
+    admin_role = "roles/lustre.admin"
+    other_permissions = ("lustre.operations.get",)
 
     @classmethod
     def of(cls, config: Config, volume: LustreVolume) -> Self:

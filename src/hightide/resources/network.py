@@ -7,6 +7,7 @@ from hightide.cloud.cloud import Cloud
 from hightide.resources.base import Change, marked_description
 from hightide.resources.compute import ComputeResource
 from hightide.resources.fields import Difference, differences, enum, last_part, without
+from hightide.resources.permissions import NETWORK_USER
 from hightide.spec.config import Config
 from hightide.spec.network import ExtraNetwork, Vpc
 from hightide.spec.values import Json
@@ -17,6 +18,8 @@ class Network(ComputeResource):
     kind = "network"
     subject = "network"
     collection = "Networks"
+    iam_prefix = "compute.networks"
+    user_role = NETWORK_USER
 
     @classmethod
     def of(cls, config: Config, name: str, vpc: Vpc) -> Self:

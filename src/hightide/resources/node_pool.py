@@ -1,7 +1,7 @@
 """A GKE node pool."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, Resource, Updates
 from hightide.resources.fields import Difference, at, differences, label_differences, last_part, merged, without
 from hightide.resources.node_request import node_pool_request
+from hightide.resources.permissions import GKE_ADMIN, NETWORK_ADMIN, Need, needs_of
 from hightide.spec.config import Config
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
@@ -42,6 +43,8 @@ class NodePool(Resource):
     labels_at = "config.resourceLabels"
     stands_on = ("cluster", "resource_policy", "subnetwork", "network", "service_account", "iam_grant", "disk")
     timeout_minutes = 120
+    is_listed = False
+    services = ("container", "compute")
 
     staged: bool = False
     """Created empty ahead of its window, and left at whatever size it has."""
@@ -57,6 +60,11 @@ class NodePool(Resource):
     @property
     def stops_pods_on(self) -> Sequence[str]:
         return [self.name]
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        # IAM has no permissions for node pools: changing one counts as updating its cluster.
+        yield from needs_of("container", "clusters.update operations.get operations.list", GKE_ADMIN)
+        yield from needs_of("compute.instanceGroupManagers", "get list", NETWORK_ADMIN)
 
     def observe(self, cloud: Cloud) -> Json | None:
         return cloud.google.find(GKE, "get_node_pool", name=self._path)

@@ -1,5 +1,6 @@
 """A VPC's private connection to Google's services. It has no field for a mark: it is ours if all its ranges are."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ from hightide.resources.base import Change, Resource
 from hightide.resources.compute import network_path
 from hightide.resources.fields import differences
 from hightide.resources.network import Network
+from hightide.resources.permissions import Need, needs_of
 from hightide.spec.values import Json
 
 _SERVICE = "servicenetworking"
@@ -26,6 +28,10 @@ class Peering(Resource):
     kind = "peering"
     subject = "network"
     stands_on = ("network", "address")
+    is_listed = False
+    services = (_SERVICE,)
+    iam_prefix = "servicenetworking.services"
+    admin_role = "roles/servicenetworking.networksAdmin"
 
     @classmethod
     def of(cls, address: Address) -> Self:
@@ -35,6 +41,10 @@ class Peering(Resource):
     @property
     def network(self) -> str:
         return self.name
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        yield from needs_of(self.iam_prefix, "addPeering get deleteConnection", self.admin_role)
+        yield Need("servicenetworking.operations.get", self.admin_role)
 
     def observe(self, cloud: Cloud) -> Json | None:
         # Asking the VPC first spares projects without this API, or this VPC, a misleading 403.

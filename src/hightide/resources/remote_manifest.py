@@ -1,5 +1,6 @@
 """Kubernetes objects behind a URL, which is fetched only when they are applied or removed."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,6 +10,7 @@ from hightide.cloud.helm import is_loopback
 from hightide.resources.base import Change, Resource
 from hightide.resources.fields import Difference, merged
 from hightide.resources.kubernetes_object import KubernetesObject, with_mark
+from hightide.resources.permissions import Need, to_apply
 from hightide.spec.config import Config
 from hightide.spec.loading import read_objects
 from hightide.spec.problems import InputError
@@ -20,6 +22,8 @@ class RemoteManifest(Resource):
     kind = "manifest"
     subject = "objects"
     in_cluster = True
+    is_listed = False
+    services = ("container",)
     stands_on = ("helm_release", "cluster")
 
     @classmethod
@@ -33,6 +37,10 @@ class RemoteManifest(Resource):
     @property
     def stops_pods_on(self) -> list[str]:
         return ["*"]
+
+    def permissions(self, is_absent: bool) -> Iterator[Need]:
+        # Its objects are unknown until the URL is fetched.
+        return to_apply()
 
     def observe(self, cloud: Cloud) -> Json | None:
         pairs = [(one, one.observe(cloud)) for one in self._objects(cloud)]

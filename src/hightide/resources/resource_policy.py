@@ -5,6 +5,7 @@ from typing import Self
 
 from hightide.resources.base import marked_description
 from hightide.resources.compute import ComputeResource
+from hightide.resources.permissions import INSTANCE_ADMIN
 from hightide.spec.config import Config, fit
 from hightide.spec.pool import Pool
 
@@ -15,6 +16,8 @@ class ResourcePolicy(ComputeResource):
     subject = "cluster"
     collection = "ResourcePolicies"
     scope = "region"
+    iam_prefix = "compute.resourcePolicies"
+    admin_role = INSTANCE_ADMIN
 
     @classmethod
     def of(cls, config: Config, pool: Pool) -> Self | None:

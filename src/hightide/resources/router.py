@@ -18,6 +18,8 @@ class Router(ComputeResource):
     collection = "Routers"
     scope = "region"
     stands_on = ("network",)
+    iam_prefix = "compute.routers"
+    vpc_verbs = "updatePolicy"
 
     @classmethod
     def of(cls, config: Config, network: str) -> Self:

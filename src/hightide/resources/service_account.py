@@ -25,6 +25,11 @@ def account_path(email: str) -> str:
 class ServiceAccount(Resource):
     kind = "service_account"
     subject = "accounts"
+    # Pods need iamcredentials to act as the workload's account.
+    services = ("iam", "iamcredentials")
+    iam_prefix = "iam.serviceAccounts"
+    admin_role = "roles/iam.serviceAccountAdmin"
+    has_iam_policy = True
 
     @classmethod
     def of(cls, config: Config, account: Account, role: str) -> Self:

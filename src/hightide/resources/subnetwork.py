@@ -9,6 +9,7 @@ from hightide.cloud.operations import Operation
 from hightide.resources.base import Change, marked_description
 from hightide.resources.compute import ComputeResource, network_path
 from hightide.resources.fields import differences
+from hightide.resources.permissions import NETWORK_USER
 from hightide.spec.config import Config, fit
 from hightide.spec.network import Nic, Vpc
 from hightide.spec.values import Json
@@ -21,6 +22,9 @@ class Subnetwork(ComputeResource):
     collection = "Subnetworks"
     scope = "region"
     stands_on = ("network",)
+    iam_prefix = "compute.subnetworks"
+    user_role = NETWORK_USER
+    vpc_verbs = "updatePolicy"
 
     @classmethod
     def of_cluster(cls, config: Config) -> Self:

@@ -8,20 +8,18 @@ from hightide.cloud.errors import HightideError
 from hightide.resources.fields import last_part
 from hightide.state.record import Check
 
-# Pods need iamcredentials to act as the workload's account.
-_ALWAYS = ("compute", "container", "storage", "iam", "iamcredentials", "cloudresourcemanager")
-_BY_KIND = {"filestore": "file", "lustre": "lustre", "peering": "servicenetworking"}
-
 
 def needed(context: PreflightContext) -> list[str]:
+    """Return the APIs that the plan's resources, keys and mirror need."""
     config = context.config
-    services = [*_ALWAYS, *(service for kind, service in _BY_KIND.items() if context.of_kind(kind))]
+    # Every run reads the project's number.
+    services = {"cloudresourcemanager", *(service for one in context.graph.values() for service in one.services)}
     keys = [config.encryption_key, *(volume.encryption_key for volume in config.storage)]
     if any(key and key.startswith(f"projects/{config.project}/") for key in keys):
-        services.append("cloudkms")
+        services.add("cloudkms")
     if f".pkg.dev/{config.project}/" in (config.mirror or ""):
-        services.append("artifactregistry")
-    return [f"{service}.googleapis.com" for service in services]
+        services.add("artifactregistry")
+    return [f"{service}.googleapis.com" for service in sorted(services)]
 
 
 async def check(context: PreflightContext) -> list[Check]:

@@ -5,11 +5,13 @@ from collections import defaultdict
 
 from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding
-from hightide.checks.preflight.needs import COLLECTIONS, KUBERNETES, PROJECT, Need, needs
+from hightide.checks.preflight.needs import needs
 from hightide.cloud.apis import PROJECTS
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.errors import Denied
 from hightide.resources.base import Resource
+from hightide.resources.inventory import KINDS
+from hightide.resources.permissions import KUBERNETES, PROJECT, Need
 from hightide.resources.service_account import account_path
 from hightide.spec.values import Json
 from hightide.state.record import Check, CheckStatus
@@ -26,7 +28,7 @@ async def check(context: PreflightContext) -> list[Check]:
 
 
 async def _planned(context: PreflightContext) -> list[Check]:
-    wanted = list(dict.fromkeys(needs(context, await context.to_create(*COLLECTIONS))))
+    wanted = needs(context, await context.to_create(*KINDS))
     names = sorted({need.permission for need in wanted})
     batches = (names[start : start + _PER_CALL] for start in range(0, len(names), _PER_CALL))
     answers = await asyncio.gather(*(in_thread(_held, context.cloud, PROJECT, batch) for batch in batches))
@@ -87,11 +89,10 @@ def _held(cloud: Cloud, holder: str, permissions: list[str]) -> set[str]:
 
 async def _readable(context: PreflightContext, resource: Resource) -> list[Check]:
     """What is only attached may lie in another project, so reading it is the test."""
-    prefix, role = COLLECTIONS[resource.kind]
     try:
         await context.observe(resource)
     except Denied as denial:
-        role = "roles/compute.networkUser" if resource.kind in ("network", "subnetwork") else role
+        role = resource.user_role or resource.admin_role
         reason = f"it cannot be read ({denial}); grant the caller {role} on it or its project"
-        return [finding(resource.key, "failed", f"{prefix}.get", "not granted", reason)]
+        return [finding(resource.key, "failed", f"{resource.iam_prefix}.get", "not granted", reason)]
     return []
