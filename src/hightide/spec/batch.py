@@ -10,8 +10,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Self, TypeVar
 
-from hightide.spec import batch_fields as fields
 from hightide.spec import batch_rules as rules
+from hightide.spec.batch_request import camel, normalise
 from hightide.spec.batch_short import KEYS, ShortJob
 from hightide.spec.document import Document, Location, parse_document, read_bytes
 from hightide.spec.model import Rules, dotted, unknown, validate
@@ -160,13 +160,12 @@ def _parse(content: bytes | str, file: str) -> Document:
 
 
 def _is_request(data: object) -> bool:
-    return isinstance(data, dict) and any(fields.camel(key) in ("taskGroups", "allocationPolicy") for key in data)
+    return isinstance(data, dict) and any(camel(key) in ("taskGroups", "allocationPolicy") for key in data)
 
 
 def _read(document: Document, request: Json) -> Json:
     found: list[tuple[str | Location, str]] = []
-    given = {key: value for key, value in request.items() if fields.camel(key) not in fields.OUTPUT_ONLY}
-    body: Json = fields.read(given, fields.JOB, (), lambda *complaint: found.append(complaint))
+    body = normalise(request, lambda *complaint: found.append(complaint))
     if found:
         raise InputError(_problems(document, iter(found), {}))
     return body

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hightide.spec.batch_fields import MULTI_HOST
 from hightide.spec.document import Location
 from hightide.spec.model import Rules
 from hightide.spec.values import Json
@@ -13,6 +12,7 @@ MACHINE_TYPES = ("tpu7x-standard-4t", "ct6e-standard-1t", "ct6e-standard-4t", "c
 NO_RESERVATION = "NO_RESERVATION"
 SPOT = ("SPOT", "PREEMPTIBLE")
 PREEMPTED = 50001
+MULTI_HOST = "Batch runs single-host TPU slices only, as VMs with no interconnect; use a GKE pool for a larger slice"
 
 GROUP: Location = ("taskGroups", 0)
 TASK: Location = (*GROUP, "taskSpec")

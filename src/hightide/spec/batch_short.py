@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field
 
 from hightide.spec import batch_rules as rules
 from hightide.spec import hardware
-from hightide.spec.batch_fields import MULTI_HOST
 from hightide.spec.document import Location
 from hightide.spec.model import Model, Rules
 from hightide.spec.values import (
@@ -96,7 +95,7 @@ class ShortJob(Model):
         if self.topology and self.machine_type in rules.MACHINE_TYPES:
             single = hardware.single_host_topology(hardware.ACCELERATED[self.machine_type])
             if self.topology != single:
-                yield "topology", f"one {self.machine_type} is {single}. {MULTI_HOST} (multi-host)"
+                yield "topology", f"one {self.machine_type} is {single}. {rules.MULTI_HOST} (multi-host)"
         if self.capacity == "on-demand" and self.reservation:
             yield "reservation", "an on-demand job uses no reservation; remove this or `capacity`"
         if self.retry_on and not self.retries:

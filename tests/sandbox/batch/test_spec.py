@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hightide.spec import batch_fields, batch_rules
+from hightide.spec import batch_request, batch_rules
 from hightide.spec.batch import MARK, JobName, bundled, load_job
 from hightide.spec.problems import InputError
 from tests.sandbox.batch.jobs import RESERVATION, RESTRICTED, job, request
@@ -52,6 +52,11 @@ def test_a_restriction_is_refused_with_its_reason(body, reason):
         (json.dumps(request(group={"taskCount": "three"})), "whole number"),
         (json.dumps(request(task={"maxRunDuration": "1h"})), "such as `3600s`"),
         (json.dumps(request() | {"taskGroups": {}}), "must be a list"),
+        (json.dumps(request() | {"labels": ["a"]}), "labels: must be an object"),
+        (json.dumps(request() | {"labels": {"a": []}}), "labels.a: must be a single value"),
+        (json.dumps(request(provisioningModel=99)), "`99` must be one of STANDARD, SPOT"),
+        (json.dumps(request(group={"task_count": 3})), "task_count: is set twice"),
+        (json.dumps(request(group={"permissiveSsh": "yes"})), "must be true or false"),
         ('{"taskGroups": [], "taskGroups": []}', "already set"),
         ('{"taskGroups": [null]}', "must be an object"),
         ("[1]\n", "must be a mapping"),
@@ -163,22 +168,57 @@ def test_a_job_is_named_by_id_or_in_full():
         JobName.parse('j" OR "', "example-project", "us-east5")
 
 
-def test_our_table_of_fields_is_googles():
-    from google.cloud.batch_v1 import Job
+@pytest.mark.parametrize(
+    ("name", "job_id", "digest"),
+    [
+        ("on-demand-script", "hello-d4dd32fa01", "d4dd32fa010d7d877e273a0dab010740"),
+        ("reservation-bound", "tune-d6fc72eec2", "d6fc72eec2d0ab95da332f3381e69785"),
+        ("spot-container", "evaluate-72434a4fd6", "72434a4fd6e572472286a2ac69869daf"),
+    ],
+)
+def test_a_bundled_job_keeps_its_digest(name, job_id, digest):
+    """With another digest, submitting the same file again would start a second job."""
+    loaded = load_job(name)
+    assert (loaded.name, loaded.digest) == (job_id, digest)
 
-    def shape(field):
+
+def with_every_field(descriptor, respelt):
+    """A message with every field set: normalised, or with snake_case keys, enums by number and quoted scalars."""
+
+    def value(field):
         message = field.message_type
         if message and message.GetOptions().map_entry:
-            return batch_fields.TEXTS
+            return {"some_key": "text"}
         if message:
-            one = (
-                batch_fields.SECONDS if message.name == "Duration" else {f.json_name: shape(f) for f in message.fields}
-            )
+            one = "1.5s" if message.name == "Duration" else with_every_field(message, respelt)
         elif field.enum_type:
-            one = tuple(value.name for _, value in sorted(field.enum_type.values_by_number.items()))
+            last = field.enum_type.values[-1]
+            one = last.number if respelt else last.name
         else:
-            one = {field.TYPE_STRING: str, field.TYPE_BOOL: bool}.get(field.type, int)
+            one = {field.TYPE_STRING: "text", field.TYPE_BOOL: True, field.TYPE_INT32: 7, field.TYPE_INT64: 7}[
+                field.type
+            ]
+            one = str(one).lower() if respelt else one
         return [one] if field.is_repeated else one
 
-    fields = [field for field in Job.pb().DESCRIPTOR.fields if field.json_name not in batch_fields.OUTPUT_ONLY]
-    assert {field.json_name: shape(field) for field in fields} == batch_fields.JOB
+    ignored = batch_request.OUTPUT_ONLY if descriptor.name == "Job" else ()
+    fields = [field for field in descriptor.fields if field.json_name not in ignored]
+    # The Python client calls the API's `type` `type_`.
+    return {field.name.rstrip("_") if respelt else field.json_name: value(field) for field in fields}
+
+
+@pytest.mark.parametrize("respelt", [False, True])
+def test_every_field_of_googles_job_is_accepted(respelt):
+    from google.cloud.batch_v1 import Job
+
+    descriptor, complaints = Job.pb().DESCRIPTOR, []
+    body = batch_request.normalise(with_every_field(descriptor, respelt), lambda *one: complaints.append(one))
+    assert complaints == []
+    # As text, since True equals 1.
+    assert json.dumps(body) == json.dumps(with_every_field(descriptor, respelt=False))
+    assert body["taskGroups"][0]["taskSpec"]["runnables"][0]["container"]["imageUri"] == "text"
+
+
+def test_the_fields_that_batch_fills_in_are_dropped():
+    described = request() | {"name": "j", "uid": "u", "status": {"state": "FAILED"}, "create_time": "2027-01-01"}
+    assert load_job(json.dumps(described)).body == job().body
