@@ -105,7 +105,7 @@ class Google:
         return self.guarded(lambda: self._call(api, method, request))
 
     def http_read(self, service: str, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
-        """For services that have no REST client: IAM and Service Networking."""
+        """Read through the JSON API, for calls that Google's clients lack or cannot make with plain JSON."""
         return self.retried(lambda: self._http(service, verb, path, body, query))
 
     def http_write(self, service: str, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
@@ -127,7 +127,7 @@ class Google:
                 transport="rest",
                 client_options={"api_endpoint": self.connection.endpoint(api.service)},
             )
-            # The transport's own session keeps ten connections and offers no setting for more.
+            # Private, but the transport takes no session, and its own has only ten connections and no proxy setting.
             self._pooled(client.transport._session)
             self._clients[api] = client
         return self._clients[api]

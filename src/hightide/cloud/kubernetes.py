@@ -97,6 +97,7 @@ class Kubernetes:
         headers = {"Authorization": f"Bearer {self._google.token()}"} | ({"Content-Type": media} if media else {})
         url = f"{self.server}{path}?{urlencode(query)}"
         try:
+            # The client has no other timeout than this underscored one, and without it would wait for ever.
             response = self._client.call_api(verb, url, headers, body, _request_timeout=_TIMEOUT)
             text = str(response.read().decode(errors="replace"))
         except (urllib3.exceptions.HTTPError, OSError) as error:

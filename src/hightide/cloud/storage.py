@@ -14,6 +14,7 @@ from hightide.spec.values import Json
 
 _ONCE: Json = {"retry": None, "timeout": TIMEOUT_SECONDS}
 _DELETES_AT_ONCE = 16
+_BUCKETS = "storage/v1/b"
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,11 @@ class Storage:
         from google.cloud import storage
 
         self._google = google
+        self._project = project
         self._client = storage.Client(
             project,
             google.connection.credentials,
+            # Private, but the only way to give the client our session, with its connection pool and `_note_time`.
             _http=google.session,
             client_options={"api_endpoint": google.connection.endpoint("storage")},
         )
@@ -42,25 +45,25 @@ class Storage:
         if date := response.headers.get("Date"):
             self.server_time = parsedate_to_datetime(date)
 
+    # Buckets go through the JSON API: the client can neither return a whole bucket resource nor set all its fields.
     def bucket(self, name: str) -> Json | None:
-        found = or_none(lambda: self._google.retried(lambda: self._client.get_bucket(name, **_ONCE)))
-        return None if found is None else dict(found._properties)
+        return or_none(lambda: self._google.http_read("storage", "GET", f"{_BUCKETS}/{name}", projection="noAcl"))
 
     def buckets(self) -> list[Json]:
-        return self._google.retried(lambda: [dict(one._properties) for one in self._client.list_buckets(**_ONCE)])
+        return self._items(_BUCKETS, project=self._project, projection="noAcl")
 
     def create_bucket(self, body: Json) -> None:
-        self._google.guarded(lambda: self._client.create_bucket(self._with(body["name"], body), **_ONCE))
+        self._google.http_write("storage", "POST", _BUCKETS, body, project=self._project)
 
     def patch_bucket(self, name: str, fields: Json) -> None:
-        self._google.guarded(lambda: self._with(name, fields).patch(**_ONCE))
+        self._google.http_write("storage", "PATCH", f"{_BUCKETS}/{name}", fields)
 
-    def _with(self, name: str, fields: Json) -> Any:
-        # The client has no setter for several fields of the resource.
-        bucket = self._client.bucket(name)
-        for key, value in fields.items():
-            bucket._patch_property(key, value)
-        return bucket
+    def _items(self, path: str, **query: Any) -> list[Json]:
+        """Return the items of every page of a JSON API list."""
+        pages = [self._google.http_read("storage", "GET", path, **query)]
+        while token := pages[-1].get("nextPageToken"):
+            pages.append(self._google.http_read("storage", "GET", path, **query, pageToken=token))
+        return [item for page in pages for item in page.get("items", [])]
 
     def empty_bucket_partly(self, name: str) -> bool:
         """Deletes some thousand objects, with their old versions; False once none is left."""
@@ -75,11 +78,8 @@ class Storage:
 
     def delete_folders(self, name: str) -> None:
         """A hierarchical bucket's folders outlive their objects. The client has no calls for them."""
-        path = f"storage/v1/b/{name}/folders"
-        pages = [self._google.http_read("storage", "GET", path)]
-        while token := pages[-1].get("nextPageToken"):
-            pages.append(self._google.http_read("storage", "GET", path, pageToken=token))
-        for folder in sorted((one["name"] for page in pages for one in page.get("items", [])), reverse=True):
+        path = f"{_BUCKETS}/{name}/folders"
+        for folder in sorted((one["name"] for one in self._items(path)), reverse=True):
             or_none(partial(self._google.http_write, "storage", "DELETE", f"{path}/{quote(folder, safe='')}"))
 
     def delete_bucket(self, name: str) -> None:
