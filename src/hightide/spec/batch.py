@@ -15,7 +15,7 @@ from hightide.spec.batch_request import camel, normalise
 from hightide.spec.batch_short import KEYS, ShortJob
 from hightide.spec.document import Document, Location, parse_document, read_bytes
 from hightide.spec.model import Rules, dotted, unknown, validate
-from hightide.spec.problems import InputError, Problem
+from hightide.spec.problems import InputError, Problem, option
 from hightide.spec.values import Json
 
 MARK = "hightide-job"
@@ -28,7 +28,7 @@ T = TypeVar("T")
 _FORMS = {
     "project": (r"([a-z0-9.-]+:)?[a-z0-9][-a-z0-9]{4,28}[a-z0-9]", "a project id"),
     "location": (r"[a-z]+-[a-z]+[0-9]+", "a region such as `us-central1`"),
-    "name": (r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "at most 63 lowercase letters, digits and hyphens, from a letter"),
+    "name": (r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "at most 63 lowercase letters, digits and hyphens, a letter first"),
 }
 
 
@@ -41,7 +41,7 @@ class JobName:
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
             if not value:
-                raise InputError(f"the job's {key} is unknown; give --{key}")
+                raise InputError(f"the job's {key} is unknown; give {option(key)}")
             _check(key, value)
 
     @classmethod
@@ -95,14 +95,16 @@ def load_job(
             _check(key, value)
     document = _parse(*_content(source, fetch))
     short = None if _is_request(document.data) else validate(ShortJob, document)
-    body = _read(document, short.request() if short else document.data)
+    # The short form builds a normalised request, which spares it the import of Google's client.
+    body = short.request() if short else _read(document)
     keys = KEYS if short else {}
     if problems := _problems(document, rules.broken_rules(body), keys):
         raise InputError(problems)
     zone = str(rules.zone_of(body))
     region = zone.rpartition("-")[0]
     if location and location != region:
-        raise InputError(f"the job's zone, {zone}, is not in the location {location}; use --location {region}")
+        remedy = f"use {option('location', region)}"
+        raise InputError(f"the job's zone, {zone}, is not in the location {location}; {remedy}")
     _retry_preemptions(body)
     digest = _mark(body)
     return Job(
@@ -128,6 +130,9 @@ def _check(key: str, value: str) -> None:
 
 
 def _content(source: str, fetch: Callable[[str], bytes] | None) -> tuple[bytes | str, str]:
+    # A form's text area adds a newline or spaces, which would make a name or a URI look like YAML.
+    if re.fullmatch(r"\w[-\w]*|gs://.+", source.strip()):
+        source = source.strip()
     if source.startswith("gs://") and fetch:
         return fetch(source), source
     if "\n" in source or source.lstrip().startswith("{"):
@@ -163,9 +168,9 @@ def _is_request(data: object) -> bool:
     return isinstance(data, dict) and any(camel(key) in ("taskGroups", "allocationPolicy") for key in data)
 
 
-def _read(document: Document, request: Json) -> Json:
+def _read(document: Document) -> Json:
     found: list[tuple[str | Location, str]] = []
-    body = normalise(request, lambda *complaint: found.append(complaint))
+    body = normalise(document.data, lambda *complaint: found.append(complaint))
     if found:
         raise InputError(_problems(document, iter(found), {}))
     return body

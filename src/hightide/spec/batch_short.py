@@ -59,7 +59,7 @@ class Mount(Model):
 
 class ShortJob(Model):
     name: ShortName = "job"
-    """The start of the job's id."""
+    """The prefix of the job's id."""
     project: ProjectId | None = None
     zone: Annotated[Zone, BeforeValidator(_one_zone)]
     machine_type: Lowercase
@@ -104,6 +104,8 @@ class ShortJob(Model):
             yield "network", "`network` and `subnetwork` go together, and `external_ip: false` needs both"
         if self.timeout is not None and self.timeout.total_seconds() < 1:
             yield "timeout", "must be at least `1s`; leave it out for no limit"
+        if self.timeout is not None and self.timeout.total_seconds() >= 10**11:
+            yield "timeout", "is too long; leave it out for no limit"
 
     def request(self) -> Json:
         policy = {

@@ -4,6 +4,7 @@ import pytest
 
 from hightide.spec import batch_request, batch_rules
 from hightide.spec.batch import MARK, JobName, bundled, load_job
+from hightide.spec.batch_short import ShortJob
 from hightide.spec.problems import InputError
 from tests.sandbox.batch.jobs import RESERVATION, RESTRICTED, job, request
 
@@ -44,6 +45,8 @@ def test_a_restriction_is_refused_with_its_reason(body, reason):
         (SCRIPT.replace("us-central1-a", "[us-central1-a, us-central1-b]"), "exactly one zone"),
         (SCRIPT.replace("us-central1-a", "us-central1"), "must be a zone"),
         (SCRIPT + "image: debian", "either `script` or `image`"),
+        (SCRIPT + "timeout: 9999999d", "job:4: timeout: is too long"),
+        (SCRIPT + 'docker_options: "\\ud800"', "job:4: .*half of a character"),
         (SCRIPT + "taks: 3", "did you mean `tasks`"),
         (SHORT + 'image: debian\ncommand: echo "open', "job:4: command: No closing quotation"),
         (json.dumps(request(tpuTopology="2x2x4")), "single-host"),
@@ -71,7 +74,10 @@ def test_bad_input_is_named_with_its_place(text, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"location": "us-east5"}, "not in the location us-east5"),
+        (
+            {"location": "us-east5"},
+            "not in the location us-east5; use `--location us-central1` .*`location: us-central1`",
+        ),
         ({"location": "us-central1-a"}, "must be a region"),
         ({"name": "My_Job"}, "lowercase"),
         ({"project": "a/b"}, "a project id"),
@@ -107,6 +113,19 @@ def test_the_short_form_in_full():
         "lifecyclePolicies": [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [7]}}],
         "volumes": [{"gcs": {"remotePath": "data"}, "mountPath": "/mnt/disks/data"}],
     }
+
+
+def test_the_short_form_builds_a_normalised_request():
+    keys = {"name": "n", "project": "example-project", "zone": "us-central1-a", "machine_type": "ct5p-hightpu-4t"}
+    keys |= {"topology": "2x2x1", "capacity": "reservation-bound", "reservation": "r", "labels": {"a": 1}}
+    keys |= {"tasks": "4", "parallelism": 2, "tasks_per_vm": 1, "timeout": "1h", "retries": 2, "retry_on": ["7"]}
+    keys |= {"storage": [{"bucket": "data", "mount": "/mnt/disks/data"}], "boot_disk_gb": 200.0, "env": {"A": True}}
+    keys |= {"service_account": "a@b.c", "network": "n", "subnetwork": "s", "external_ip": False}
+    container, script = {"image": "debian", "command": ["sleep", 1], "docker_options": "--rm"}, {"script": "true"}
+    assert {*keys, *container, *script} == set(ShortJob.model_fields)
+    for runnable in container, script:
+        body = load_job(json.dumps(keys | runnable)).body
+        assert json.dumps(load_job(json.dumps(body)).body) == json.dumps(body)
 
 
 def test_spot_retries_preemption_unless_the_file_decides():
@@ -153,6 +172,15 @@ def test_a_rendered_job_reads_back_as_itself(name):
     assert loaded.warnings == []
 
 
+@pytest.mark.parametrize("padded", ["{}\n", "{}\r\n", "{}  ", " {} \n\n"])
+def test_a_name_or_uri_may_have_whitespace_around_it(padded):
+    assert load_job(padded.format("spot-container")) == load_job("spot-container")
+    objects = {"gs://jobs/my job.yaml": SCRIPT.encode()}
+    assert load_job(padded.format("gs://jobs/my job.yaml"), fetch=objects.__getitem__) == load_job(SCRIPT)
+    with pytest.raises(InputError, match="did you mean `spot-container`"):
+        load_job(padded.format("spot-containr"))
+
+
 def test_doubtful_jobs_get_warnings():
     body = request(group={"parallelism": 2, "requireHostsFile": True}) | {"logsPolicy": {}}
     warnings = " ".join(map(str, load_job(json.dumps(body)).warnings))
@@ -162,7 +190,7 @@ def test_doubtful_jobs_get_warnings():
 def test_a_job_is_named_by_id_or_in_full():
     name = JobName.parse("j", "example-project", "us-east5")
     assert JobName.parse(str(name)) == name
-    with pytest.raises(InputError, match="give --location"):
+    with pytest.raises(InputError, match=r"give `--location` \(in the form, `location`\)"):
         JobName.parse("j", "example-project")
     with pytest.raises(InputError, match="lowercase"):
         JobName.parse('j" OR "', "example-project", "us-east5")
