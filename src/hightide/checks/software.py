@@ -90,8 +90,8 @@ def judge_webhook(pod: Json, pool: Pool) -> Iterator[Failure]:
     if unset := keys - pod["metadata"]["labels"].keys():
         yield Failure(
             "webhook",
-            f"the TPU webhook demands affinity to {', '.join(sorted(unset))}, which no pod has, so workers would stay "
-            "Pending; use webhook image 1.3.2 or later, or turn the operator's RayMultiHostIndexing gate off",
+            f"workers would stay Pending: the TPU webhook requires affinity to {', '.join(sorted(unset))}, which no "
+            "pod has; use webhook image 1.3.2 or later, or turn the operator's RayMultiHostIndexing gate off",
         )
 
 

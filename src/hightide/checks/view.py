@@ -12,6 +12,7 @@ from hightide.resources.fields import at
 from hightide.resources.node_pool import carries_accelerators, zone_sizes
 from hightide.resources.pods import NODE_POOL_LABEL
 from hightide.spec.config import Config
+from hightide.spec.problems import option
 from hightide.spec.values import Json
 
 CHECK_LABEL = "hightide/check"
@@ -70,13 +71,13 @@ class ClusterView:
         except CloudError as error:
             if running := self._running_accelerator_pools(node_pools):
                 raise Refused(
-                    f"{', '.join(running)} may be running jobs, and the cluster cannot be asked ({error}). "
-                    "Give --evict to go on regardless."
+                    f"{', '.join(running)} may be running jobs: the cluster's pods could not be listed ({error}). "
+                    f"Use {option('evict')} to continue anyway."
                 ) from None
             return
         if pods:
             listed = ", ".join(map(full_name, pods[:20])) + (f" and {len(pods) - 20} more" if len(pods) > 20 else "")
-            raise Refused(f"this would stop running pods: {listed}. Give --evict to stop them.")
+            raise Refused(f"this would stop running pods: {listed}. Use {option('evict')} to stop them.")
 
     def _running_accelerator_pools(self, node_pools: Sequence[str]) -> list[str]:
         seen = Cluster(self._config.cluster_name, location=self._config.location).observe(self._cloud) or {}

@@ -97,4 +97,4 @@ def _missed(limits: Fio, found: Json) -> Iterator[Failure]:
     for key, limit in present(**limits.model_dump(exclude={"size_mib"})).items():
         bound, _, figure = key.partition("_")
         if found[figure] < limit if bound == "min" else found[figure] > limit:
-            yield Failure("slow", f"{figure} is {found[figure]:g}, and {key} is {limit:g}")
+            yield Failure("slow", f"{figure} is {found[figure]:g}, but {key} is {limit:g}")

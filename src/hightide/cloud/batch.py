@@ -11,6 +11,7 @@ from hightide.cloud.apis import BATCH
 from hightide.cloud.errors import CloudError, Conflict, NotFound, Refused, Transient
 from hightide.cloud.google import Google, or_none
 from hightide.spec.batch import MARK, Job, JobName
+from hightide.spec.problems import option
 from hightide.spec.values import Json
 
 ENDED = ("SUCCEEDED", "FAILED", "CANCELLED")
@@ -52,8 +53,8 @@ class Batch:
 
         seen = self.google.retried(look_then_create)
         if (digest := seen.get("labels", {}).get(MARK)) != job.digest:
-            whose = "has other content" if digest else "was not submitted by hightide"
-            raise Refused(f"A job named {job.path} exists and {whose}; choose another --name.")
+            whose = "has different content" if digest else "was not submitted by hightide"
+            raise Refused(f"A job named {job.path} exists and {whose}; choose another name with {option('name')}.")
         return seen, not sent
 
     def cancel(self, name: JobName, digest: str | None = None) -> None:

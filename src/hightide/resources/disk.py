@@ -72,7 +72,7 @@ class Disk(ComputeResource):
 
     def reason_to_keep(self, cloud: Cloud, seen: Json) -> str | None:
         if (self.claim_of(seen) or "goog-gke-volume" in seen.get("labels", {})) and not self._is_scratch(seen):
-            return "it is behind a claim that hightide did not make"
+            return "it belongs to a PersistentVolumeClaim that hightide did not create"
         return super().reason_to_keep(cloud, seen)
 
     def is_busy(self, seen: Json) -> bool:

@@ -86,7 +86,7 @@ class Grant(Resource):
         ]
         if _is_marked(cloud, self.body) or any(one.is_ours(cloud, one.observe(cloud) or {}) for one in accounts):
             return None
-        return "its member is not ours, and may have held the role before"
+        return "hightide did not create its member, which may have had the role before"
 
     def changes(self, cloud: Cloud, seen: Json) -> list[Change]:
         return []

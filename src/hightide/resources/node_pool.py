@@ -14,6 +14,7 @@ from hightide.resources.fields import Difference, at, differences, label_differe
 from hightide.resources.node_request import node_pool_request
 from hightide.resources.permissions import GKE_ADMIN, NETWORK_ADMIN, Need, needs_of
 from hightide.spec.config import Config
+from hightide.spec.problems import option
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 
@@ -212,4 +213,4 @@ def gke_fault(seen: Json) -> str | None:
         return None
     causes = [one["message"] for one in seen.get("conditions", []) if "message" in one] or [seen.get("statusMessage")]
     cause = "; ".join(filter(None, causes)) or "GKE gives no cause"
-    return f"it is in {seen['status']} ({cause}); `--replace {seen['name']}` re-creates it"
+    return f"it is in {seen['status']} ({cause}); {option('replace', seen['name'])} re-creates it"

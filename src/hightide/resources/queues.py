@@ -77,8 +77,8 @@ def queues(config: Config, released: Mapping[str, Release], hold: bool) -> Itera
     kueue = "helm_release/kueue"
     if len(config.pools) >= _MOST_FLAVORS:
         raise InputError(
-            f"a Kueue queue takes {_MOST_FLAVORS} pools, the system pool included; "
-            "give like slices as one pool with `count`, or set `addons.queues: false`"
+            f"a Kueue queue takes at most {_MOST_FLAVORS} pools, the system pool included; "
+            "combine identical slices into one pool with `count`, or set `addons.queues: false`"
         )
     yield from (KubernetesObject.of(config, _flavor(pool), kueue) for pool in _pools(config))
     if resources := sorted({pool.resource or "" for pool in config.pools if pool.capacity == "queued"}):

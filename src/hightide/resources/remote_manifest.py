@@ -7,7 +7,7 @@ from typing import Self
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.errors import CloudError, Transient
 from hightide.cloud.helm import is_loopback
-from hightide.resources.base import Change, Resource
+from hightide.resources.base import OWNER_LABEL, Change, Resource
 from hightide.resources.fields import Difference, merged
 from hightide.resources.kubernetes_object import KubernetesObject, with_mark
 from hightide.resources.permissions import Need, to_apply
@@ -54,7 +54,7 @@ class RemoteManifest(Resource):
         for one in self._objects(cloud):
             seen = one.observe(cloud)
             if seen and not one.is_ours(cloud, seen):
-                raise CloudError(f"{one.name} exists without this cluster's mark")
+                raise CloudError(f"{one.name} already exists, without this cluster's `{OWNER_LABEL}` label")
             if seen is None:
                 one.create(cloud)
 

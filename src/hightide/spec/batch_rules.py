@@ -82,7 +82,7 @@ def doubts(body: Json) -> Rules:
         yield GROUP, "without `taskCountPerNode`, tasks may share a VM and compete for its TPUs"
     for place in ("allocationPolicy", "placement"), (*GROUP, "requireHostsFile"):
         if at(body, place):
-            yield place, f"does not join the VMs' chips: {MULTI_HOST}"
+            yield place, f"does not connect the VMs' TPUs: {MULTI_HOST}"
 
 
 def _machines(body: Json) -> Rules:
@@ -90,7 +90,7 @@ def _machines(body: Json) -> Rules:
     if len(at(body, INSTANCE[:-1], [])) > 1:
         yield INSTANCE[:-1], "Batch reads only the first entry; keep one"
     if at(body, (*INSTANCE, "instanceTemplate")):
-        yield (*INSTANCE, "instanceTemplate"), "hides the machine type and the capacity; give a `policy` instead"
+        yield (*INSTANCE, "instanceTemplate"), "is not supported, as hightide cannot check it; give a `policy`"
     elif machine not in MACHINE_TYPES:
         problem = f"`{machine}` is not supported" if machine else "is required"
         yield MACHINE, f"{problem}: Batch runs TPU jobs only on single-host {', '.join(MACHINE_TYPES)}"

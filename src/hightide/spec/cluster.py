@@ -37,7 +37,7 @@ class MaintenanceExclusion(Model):
     scope: Annotated[Literal["no-upgrades", "no-minor-upgrades", "no-minor-or-node-upgrades"], CHOICE] = (
         "no-minor-or-node-upgrades"
     )
-    """What GKE holds back."""
+    """Which upgrades GKE postpones."""
 
 
 class Cluster(Model):
@@ -50,7 +50,7 @@ class Cluster(Model):
     version: Version | None = None
     """The version to start at; by default the channel's. GKE upgrades from there."""
     dataplane_v2: bool = True
-    """Extra networks need it."""
+    """Turns on GKE Dataplane V2, which extra networks need."""
     private_nodes: bool = True
     """Nodes have no public addresses."""
     csi: list[CsiDriver] = Field(default_factory=list)
@@ -58,7 +58,7 @@ class Cluster(Model):
     system_pool: SystemPool = SystemPool()
     """The nodes for system pods and operators."""
     maintenance_exclusions: list[MaintenanceExclusion] = Field(default_factory=list)
-    """Besides the one that each window adds."""
+    """Times when GKE must not upgrade the cluster. Each window adds one of its own."""
     extra: Freeform = Field(default_factory=dict)
     """Further fields of GKE's Cluster resource, in camelCase, merged into the request."""
 
@@ -69,7 +69,7 @@ class Account(Model):
     existing: Annotated[Text, matching(r"[^\s@/]+@[^\s@/]+\.gserviceaccount\.com", "an account's email")] | None = None
     """The email of an account that exists. Its project roles are left alone."""
     roles: list[Role] | None = None
-    """Project roles, in place of the least that the account needs."""
+    """Project roles, in place of the minimal default ones."""
 
     def broken_rules(self) -> Rules:
         if self.existing and (self.name or self.roles):
@@ -82,7 +82,7 @@ class Accounts(Model):
     workload: Account = Account()
     """The account that pods act as, through Workload Identity."""
     kubernetes: Name = "workload"
-    """The Kubernetes service account that stands for `workload`."""
+    """The Kubernetes service account that acts as the `workload` account."""
 
 
 class Access(Model):

@@ -44,7 +44,7 @@ def region_of(zone: str) -> str:
 
 class Config(Model):
     name: Annotated[Text, named(40)]
-    """Names the cluster and, with `project`, marks everything that hightide creates for it."""
+    """The cluster's name. With `project`, it determines the `hightide-owner` label on what hightide creates."""
     project: ProjectId
     """The Google Cloud project's id."""
     zone: Zone
@@ -66,7 +66,7 @@ class Config(Model):
     access: list[Access] = Field(default_factory=list)
     """Who may use the cluster."""
     authorized_cidrs: Annotated[list[Cidr], Field(max_length=50)] = Field(default_factory=list)
-    """Opens the control plane's IP endpoint to these. The DNS endpoint is always there, guarded by IAM."""
+    """Ranges that may reach the control plane's IP endpoint. The DNS endpoint is always on, protected by IAM."""
     namespace: Name = "default"
     """Where the volumes, the queue, checks and jobs go."""
     network: Network = Network()
@@ -80,13 +80,13 @@ class Config(Model):
     checks: Checks = Checks()
     """Validation."""
     labels: CloudLabels = Field(default_factory=dict)
-    """Google Cloud labels for whatever takes them."""
+    """Google Cloud labels for every resource that supports them."""
     encryption_key: KmsKey | None = None
     """A customer-managed key for secrets, boot disks and storage."""
     mirror: Annotated[Text, matching(r"[a-z0-9][-a-z0-9.:/_]*[a-z0-9]", "like `HOST/PROJECT/REPO`")] | None = None
     """A registry that holds every default image and chart as MIRROR/ORIGINAL-HOST/PATH."""
     state_bucket: BucketName | None = None
-    """Holds the lock and the record; by default derived from `project` and `name`."""
+    """The bucket for the cluster's lock and saved state; by default derived from `project` and `name`."""
 
     @property
     def region(self) -> str:
@@ -192,18 +192,21 @@ class Config(Model):
             yield "extra_networks", "need `cluster.dataplane_v2`"
         for index, extra in enumerate(self.extra_networks):
             if extra.project not in (None, self.network.project):
-                yield ("extra_networks", index, "project"), "must be `network.project`, as GKE takes bare names here"
+                yield (
+                    ("extra_networks", index, "project"),
+                    "must be the same as `network.project`; GKE accepts no other",
+                )
         if self.network.project and self.service_access and not self.service_access.existing:
             yield (
                 ("network", "service_access"),
-                "belongs to a Shared VPC's host project; set it up there, then `existing: true`",
+                "belongs to a Shared VPC's host project; set it up there, then set `existing: true`",
             )
         if self.ray_cluster and not self.addons.ray:
             yield "ray_cluster", "needs the operator; set `addons.ray` to `managed` or `helm`"
 
     def _pool_rules(self) -> Rules:
         if (total := sum(pool.node_pools for pool in self.pools)) > MAX_NODE_POOLS:
-            yield "pools", f"make {total:,} node pools, more than the limit of {MAX_NODE_POOLS:,}"
+            yield "pools", f"add up to {total:,} node pools, more than the limit of {MAX_NODE_POOLS:,}"
             return
         taken = {self.cluster.system_pool.name}
         for index, pool in enumerate(self.pools):
@@ -217,13 +220,16 @@ class Config(Model):
                     yield ("pools", index, "zones"), f"{zone} is outside the cluster's region, {self.region}"
             reserved_in = pool.reservation and ReservationPath.parse(pool.reservation).zone
             if reserved_in and reserved_in != self.zones_of(pool)[0]:
-                yield ("pools", index, "reservation"), f"is in {reserved_in}, the pool in {self.zones_of(pool)[0]}"
+                yield (
+                    ("pools", index, "reservation"),
+                    f"is in {reserved_in}, but the pool is in {self.zones_of(pool)[0]}",
+                )
             if pool.networks and not self.cluster.dataplane_v2:
                 yield ("pools", index, "networks"), "need `cluster.dataplane_v2`"
             if pool.networks == "auto" and self.network.project:
                 yield ("pools", index, "networks"), "`auto` does not work on a Shared VPC; list `extra_networks`"
             if any(nic.source.is_rdma for nic in self.nics_of(pool)) and self.zones_of(pool) != [self.zone]:
-                yield ("pools", index, "zones"), f"an RDMA VPC serves {self.zone} alone"
+                yield ("pools", index, "zones"), f"an RDMA VPC works only in {self.zone}"
 
     def _range_rules(self) -> Rules:
         network, pools = self.network, [self.cluster.system_pool.as_pool(), *self.pools]
@@ -245,14 +251,14 @@ class Config(Model):
             if cidrs and nodes > usable_addresses(cidrs[0]):
                 yield ("extra_networks", index, "cidr"), f"gives subnets like {cidrs[0]}, too small for {nodes} nodes"
             if any(overlap(cidr, other) for cidr in cidrs for other in own):
-                yield ("extra_networks", index, "cidr"), "overlaps the cluster's subnet; a node's NICs need their own"
+                yield ("extra_networks", index, "cidr"), "overlaps the cluster's subnet; each NIC needs its own range"
         for one, other in combinations(self.nics, 2):
             if one.cidr and other.cidr and overlap(one.cidr, other.cidr):
                 yield "extra_networks", f"`{one.source.name}` and `{other.source.name}` overlap at {other.cidr}"
                 break
         for nic in self.nics:
             if len(nic.subnet) > 63 or len(nic.network) > 63:
-                yield "extra_networks", f"the name {nic.subnet} is longer than 63; set a shorter `network`"
+                yield "extra_networks", f"the name {nic.subnet} is over 63 characters; set a shorter `network`"
                 break
 
     def _storage_rules(self) -> Rules:

@@ -26,7 +26,7 @@ class FirewallRule(Model):
     deny: list[Traffic] = Field(default_factory=list)
     """In place of `allow`."""
     priority: Annotated[Count, Field(le=65535)] = 1000
-    """Lower wins."""
+    """A lower number takes precedence."""
     source_tags: list[Name] = Field(default_factory=list)
     """Network tags of the sources."""
     target_tags: list[Name] = Field(default_factory=list)
@@ -36,7 +36,7 @@ class FirewallRule(Model):
         if bool(self.allow) == bool(self.deny):
             yield "allow", "a rule needs `allow` or `deny`, not both"
         if self.direction == "ingress" and not (self.ranges or self.source_tags):
-            yield "ranges", "is required; Google would open the rule to the whole internet"
+            yield "ranges", "is required; without it, Google would open the rule to the whole internet"
 
 
 class ServiceAccess(Model):
@@ -87,9 +87,9 @@ class Network(Vpc):
     proxy_subnet: Name | None = None
     """That subnet's name; by default SUBNET-proxy."""
     nat: bool = True
-    """Gives private nodes a way out, on a VPC that hightide creates. Without it, set `mirror`."""
+    """Gives private nodes internet access with Cloud NAT, on a VPC that hightide creates. Without it, set `mirror`."""
     service_access: ServiceAccess | None = None
-    """Private service access; set up by itself where Lustre needs it."""
+    """Private service access; set up automatically where Lustre needs it."""
 
     def broken_rules(self) -> Rules:
         yield from super().broken_rules()
@@ -132,9 +132,9 @@ class ExtraNetwork(Vpc):
     prefix_length: Annotated[Positive, Field(le=29)] | None = None
     """Each subnet's size, in place of the even split."""
     network: Name | None = None
-    """The VPC's name, or the start of several; by default CLUSTER-NAME."""
+    """The VPC's name, or the prefix of several VPCs' names; by default CLUSTER-NAME."""
     subnet: Name | None = None
-    """The subnet's name, or the start of an RDMA VPC's; by default NETWORK-subnet."""
+    """The subnet's name, or the prefix of an RDMA VPC's subnets; by default NETWORK-subnet."""
     profile: Annotated[Literal["roce", "roce-metal"], CHOICE] = "roce"
     """An RDMA VPC's network profile. `roce-metal` makes its own subnet."""
     nat: bool = False
@@ -185,7 +185,7 @@ class ExtraNetwork(Vpc):
         if self.kubernetes_names and len(self.kubernetes_names) != self.nic_count:
             yield "kubernetes_names", f"needs {self.nic_count} names, one per NIC"
         if self.subnet and self.count > 1 and not self.is_rdma:
-            yield "subnet", "is for one VPC; several name their subnets after themselves"
+            yield "subnet", "works only with one VPC; with several, each subnet is named after its VPC"
         if self.is_metal and self.cidr:
             yield "cidr", "a `roce-metal` VPC makes its own subnet; remove `cidr`"
         elif self.cidr is None and not (self.existing or self.is_metal):

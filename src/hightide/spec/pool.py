@@ -89,7 +89,7 @@ class Taint(Model):
 
 class LocalSsd(Model):
     mode: Annotated[Literal["ephemeral", "block"], CHOICE] = "ephemeral"
-    """Behind `emptyDir` volumes, or as raw NVMe devices."""
+    """Whether the SSDs back `emptyDir` volumes or are raw NVMe devices."""
     count: Positive | None = None
     """Disks per node. Machines that come with a fixed number need none."""
 
@@ -118,7 +118,7 @@ class NodeSettings(Model):
 
 class Pool(NodeSettings):
     name: ShortName
-    """The node pool's name, or with `count` the start of their names."""
+    """The node pool's name, or with `count` the prefix of the pools' names."""
     machine_type: MachineType
     """A TPU, GPU or CPU machine type."""
     topology: Topology | None = None
@@ -128,7 +128,7 @@ class Pool(NodeSettings):
     nodes: Count | None = None
     """Nodes in each zone of each node pool: by default a slice's hosts, else `autoscale.min`, else 1."""
     autoscale: Autoscale | None = None
-    """Lets GKE add and remove nodes. An idle reservation bills all the same."""
+    """Lets GKE add and remove nodes. A reservation is billed even when idle."""
     capacity: Annotated[Literal["on-demand", "spot", "flex-start", "queued", "any-reservation"], CHOICE] | None = None
     """Where machines come from when there is no `reservation`; by default `on-demand`."""
     reservation: Reservation | None = None
@@ -150,7 +150,7 @@ class Pool(NodeSettings):
     networks: Annotated[Auto | Annotated[list[Name], Tag("<given>")], _AUTO_OR_GIVEN] = Field(default_factory=list)
     """Entries of `extra_networks` to give NICs on, or `auto` for GKE's accelerator network profile."""
     max_pods: Annotated[Positive, Field(ge=8, le=256)] | None = None
-    """Pods per node; by default 32 on accelerator nodes, which spares the pod range, else 110."""
+    """Pods per node; by default 32 on accelerator nodes, which saves pod addresses, else 110."""
     auto_repair: bool = True
     """GKE's own node repair. Always off for flex-start."""
 
@@ -276,13 +276,13 @@ class Pool(NodeSettings):
         if machine.family == "a4x" and self.shape and self.max_nodes * self.gpus > hardware.chips_in(self.shape):
             yield "nodes", f"a {self.shape} domain has {hardware.chips_in(self.shape) // self.gpus} nodes; use `count`"
         if self.is_multi_host:
-            whole = f"a {self.shape} slice has {self.hosts} hosts, and is whole or empty"
+            whole = f"a {self.shape} slice has {self.hosts} hosts, and runs with all of them or none"
             if self.nodes not in (None, 0, self.hosts):
                 yield "nodes", f"{whole}; remove `nodes`, and set `count` for more slices"
             if self.autoscale and (self.autoscale.max not in (None, self.hosts) or self.autoscale.min % self.hosts):
                 yield "autoscale", f"{whole}; use `min` 0 or {self.hosts}, and `max` {self.hosts}"
             if len(self.zones) > 1:
-                yield "zones", "a slice lies in one zone"
+                yield "zones", "a slice must be in one zone"
         elif self.autoscale and self.autoscale.max is None:
             yield ("autoscale", "max"), "is required unless the pool is a multi-host slice"
         if self.autoscale and not self.autoscale.min <= self.initial_nodes <= self.max_nodes:
@@ -290,7 +290,7 @@ class Pool(NodeSettings):
         if self.placement and machine.family in ("e2", "n1", "t2a", "t2d"):
             yield "placement", f"{machine.name} has no compact placement; remove it"
         if not machine.tpu and (self.placement or self.policy or self.shape) and len(self.zones) > 1:
-            yield "zones", "nodes that are placed together lie in one zone"
+            yield "zones", "nodes that are placed together must be in one zone"
         if machine.tpu and self.placement:
             yield "placement", "a TPU slice is placed by its `topology`; remove `placement`"
         if machine.tpu and self.policy and not self.is_multi_host:
@@ -318,7 +318,7 @@ class Pool(NodeSettings):
         if self.reservation and self.capacity:
             yield "capacity", "a pool takes `reservation` or `capacity`; remove one"
         if self.reservation and len(self.zones) > 1:
-            yield "zones", "a reservation lies in one zone"
+            yield "zones", "a pool with a reservation must be in one zone"
         if self.capacity == "any-reservation" and self.machine.tpu:
             yield "capacity", "TPUs consume only a named reservation; set `reservation`"
         if self.waits_for_pods and self.machine.tpu is hardware.V4:
@@ -329,7 +329,7 @@ class Pool(NodeSettings):
             yield "max_run", "is for `flex-start` and `queued` pools, and at most 7d"
         compact_flex = self.capacity == "flex-start" and self.machine_type.startswith(("a3-ultragpu", "a4-", "h4d-"))
         if self.placement and self.waits_for_pods and not compact_flex:
-            yield "placement", "only A3 Ultra, A4 and H4D can be compact with flex-start, and nothing when queued"
+            yield "placement", "cannot be used with `queued`, and with `flex-start` only on A3 Ultra, A4 and H4D"
         if re.fullmatch("a3-highgpu-[124]g", self.machine_type) and not (
             self.capacity == "spot" or self.waits_for_pods
         ):
@@ -345,7 +345,7 @@ class Pool(NodeSettings):
             if not self.sub_blocks or self.count not in (None, len(self.sub_blocks)):
                 yield (
                     "sub_blocks",
-                    f"has {len(self.sub_blocks)} entries for {self.count or 1} node pools; or use `auto`",
+                    f"has {len(self.sub_blocks)} entries for {self.count or 1} node pools; give one each, or `auto`",
                 )
             for key, text in self.sub_blocks.items():
                 if (path := ReservationPath.parse(text)).sub_block is None or path.name != name:

@@ -40,7 +40,7 @@ class Addons(Model):
     ray: Annotated[Literal["managed", "helm"], CHOICE] | None = None
     """KubeRay as GKE's add-on, or through Helm with cert-manager and the TPU webhook."""
     kueue: bool = False
-    """Kueue, with a queue `user-queue` whose quota opens as slices are released."""
+    """Kueue, with a queue `user-queue` that admits jobs to each slice once it passes its checks."""
     queues: bool = True
     """Turn it off to bring your own Kueue flavors and queues under `install`."""
     jobset: bool = False
@@ -91,15 +91,15 @@ class RayCluster(Model):
 
 class Job(Model):
     name: ShortName
-    """The start of the Kubernetes Job's name."""
+    """The prefix of the Kubernetes Job's name."""
     run: Annotated[Literal["check", "workload", "manual"], CHOICE] = "check"
-    """As a check of each slice; on each slice once it is released; or never, for `status` to print."""
+    """`check` validates each slice; `workload` starts on each that passes; `manual` is only printed by `status`."""
     image: Image
     """The container image."""
     command: list[Text] = Field(default_factory=list)
     """The program and its arguments. No shell reads them."""
     pool: ShortName | None = None
-    """Selectors, tolerations and chip counts follow from it. Without it, the job runs on any CPU node."""
+    """The pool to run on, which sets selectors, tolerations and chip counts; by default any CPU node."""
     volumes: list[ShortName] | None = None
     """By default every shared volume."""
     env: dict[str, Text] = Field(default_factory=dict)
@@ -124,6 +124,6 @@ class Checks(Model):
     gpu_image: Image = "nvidia/cuda:12.8.0-runtime-ubuntu24.04"
     """Runs the `nvidia-smi` that GKE mounts into it."""
     fio_image: Image = "debian:12.11-slim"
-    """Needs `sh`, and either fio or apt with a way out to install it."""
+    """Needs `sh`, and either fio or apt with internet access to install it."""
     empty_pools: Annotated[Literal["skip", "wake"], CHOICE] = "skip"
     """Whether a check starts the nodes of an autoscaled or flex-start pool that has none."""

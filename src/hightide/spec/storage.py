@@ -50,7 +50,7 @@ class Volume(Model):
     protect: bool = False
     """Not even `--delete-data` deletes it."""
     encryption_key: KmsKey | None = None
-    """In place of the configuration's `encryption_key`."""
+    """Overrides the configuration's `encryption_key`."""
     fio: Fio = Fio()
     """The volume check."""
     extra: Freeform = Field(default_factory=dict)
@@ -77,7 +77,7 @@ class BucketVolume(Volume):
     hierarchical: bool = False
     """A hierarchical namespace, which makes renames atomic. It can be chosen only at creation."""
     mount_options: list[Text] | None = None
-    """In place of the profile's."""
+    """Replaces the profile's mount options."""
     read_only: bool = False
     """Mounts it read-only, and grants only reading. The volume check is then skipped."""
 
@@ -155,7 +155,7 @@ class DiskVolume(Instance):
         if self.type == "hyperdisk-balanced" and (self.iops or 0) > 500 * self.size_gib:
             yield "iops", f"at most 500 per GiB, which is {500 * self.size_gib}; lower it or raise `size_gib`"
         if self.scratch and (self.protect or self.existing):
-            yield "scratch", "scratch goes with the cluster; it cannot be `protect`ed or `existing`"
+            yield "scratch", "a scratch disk is deleted with the cluster; remove `protect` and `existing`"
 
 
 def _kind(value: Any) -> str:

@@ -32,7 +32,7 @@ class Repair(Model):
     grace: Duration = parse_duration("20m")
     """How long GKE gets to repair a dead slice before hightide re-creates it."""
     budget: Count = 3
-    """Re-creations of each slice in one window."""
+    """How many times each slice may be re-created in one window."""
 
 
 class Alerts(Model):
@@ -41,9 +41,9 @@ class Alerts(Model):
     )
     """Prefect notification blocks, as TYPE/NAME."""
     not_ready_after: Duration = parse_duration("30m")
-    """After the start. The Prefect server sends this alert itself, so it needs no worker."""
+    """Alerts if the cluster is not ready this long after the start. Prefect's server sends it, with no worker."""
     overdue_after: Duration = parse_duration("15m")
-    """After the end, if teardown has not finished. It needs no worker either."""
+    """Alerts if teardown has not finished this long after the end. Prefect's server sends it, with no worker."""
 
 
 class Window(Model):
@@ -60,23 +60,23 @@ class Window(Model):
     timezone: Annotated[Text, AfterValidator(_time_zone)] | None = None
     """An IANA name, for `cron`."""
     ahead: Annotated[Positive, Field(le=30)] = 3
-    """How many recurring windows are booked at a time. Each close books the next."""
+    """How many recurring windows are scheduled at a time. Each one that closes schedules the next."""
     stage_before: Duration = parse_duration("3h")
-    """Before the start."""
+    """How long before the start to create the cluster and everything else that needs no accelerator."""
     drain_before: Duration = parse_duration("20m")
-    """Before the end."""
+    """How long before the end to stop admitting jobs and tell running pods to checkpoint."""
     close_before: Duration = parse_duration("5m")
-    """Before the end."""
+    """How long before the end to start the teardown."""
     checkpoint_period: Duration | None = None
-    """Between the drain's notice and eviction; by default two thirds of the time from drain to close."""
+    """Time for pods between the drain notice and eviction; by default two thirds of the time from drain to close."""
     repair: Repair = Repair()
     """What happens to a dead slice."""
     alerts: Alerts = Alerts()
-    """Who is told."""
+    """Where alerts go, and when."""
     price_per_chip_hour: Amount | None = None
-    """Puts money in the report."""
+    """The price of one chip for an hour. With it, the report shows costs."""
     currency: Annotated[Text, Field(max_length=8)] = "USD"
-    """The price's unit."""
+    """The price's currency."""
 
     @property
     def time_to_checkpoint(self) -> timedelta:

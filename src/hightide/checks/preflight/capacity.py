@@ -45,9 +45,9 @@ async def room(
             return finding(target, "passed", needed, found)
         return finding(target, "warning", most, found, "the pools can start, but not grow to their `autoscale.max`")
     if needed <= found + spare:
-        reason = f"this cluster's other node pools hold {spare} of its hosts, and must go first"
+        reason = f"this cluster's other node pools hold {spare} of its hosts, and must be deleted first"
         return finding(target, "warning", needed, found, reason)
-    reason = f"{needed - found} short; lower `count` or `nodes`, or stop what else uses the reservation"
+    reason = f"{needed - found} short; lower `count` or `nodes`, or stop other VMs that use the reservation"
     return finding(target, await _shortfall(context), needed, found, reason)
 
 
@@ -82,7 +82,7 @@ async def of_blocks(
         key, name = (place.block, place.sub_block), "/".join(filter(None, [target, place.block, place.sub_block]))
         if key not in free:
             known = ", ".join("/".join(filter(None, one)) for one in free if bool(one[1]) == bool(place.sub_block))
-            reason = f"the reservation has no such part; see `gcloud compute reservations blocks list {whole.name}`"
+            reason = f"no such block or sub-block; see `gcloud compute reservations blocks list {whole.name}`"
             checks.append(finding(name, "failed", "/".join(filter(None, key)), known or "none", reason))
             continue
         checks.append(await room(context, name, place, slices, free[key]))
@@ -113,7 +113,7 @@ async def _choice(
     reason = "too few sub-blocks have enough healthy, free hosts for a node pool; lower `count` or `nodes`"
     checks = [judge(f"{target} sub-blocks", placed == needed, needed, placed, reason, await _shortfall(context))]
     if in_health < placed:
-        reason = f"too few healthy sub-blocks are free, so {placed - in_health} degraded with enough hosts will be used"
+        reason = f"{placed - in_health} degraded sub-blocks will be used, because too few healthy ones are free"
         checks.append(finding(f"{target} healthy sub-blocks", "warning", needed, in_health, reason))
     return checks
 

@@ -34,7 +34,7 @@ async def check(context: PreflightContext) -> list[Check]:
     checks = await each(looks)
     for chart in (one.body["chart"] for one in releases if not is_remote(one.body)):
         if chart.startswith(("/", ".")):
-            there, reason = Path(chart).exists(), "this machine has no such chart; copy it here, or use an address"
+            there, reason = Path(chart).exists(), "this machine has no such chart; copy it here, or use a URL"
             checks.append(judge(chart, there, "exists", "exists" if there else "missing", reason))
     return checks
 
@@ -83,24 +83,24 @@ async def _has_nat(context: PreflightContext) -> bool:
 
 
 async def _nodes(context: PreflightContext) -> list[Check]:
-    config, expected = context.config, "a way out"
+    config, expected = context.config, "internet access"
     if not config.cluster.private_nodes:
         return [finding("nodes", "passed", expected, "public addresses")]
     if await _has_nat(context):
         return [finding("nodes", "passed", expected, "NAT")]
     # Someone else's VPC may route out through a proxy, a firewall appliance or another site.
     status: CheckStatus = "warning" if config.network.existing else "failed"
-    way_out = "add Cloud NAT to the VPC" if config.network.existing else "set `network.nat: true`"
+    remedy = "add Cloud NAT to the VPC" if config.network.existing else "set `network.nat: true`"
     own = qualified(f"{config.mirror}/x").partition("/")[0] if config.mirror else None
     hosts = {qualified(image).partition("/")[0] for image in _images(context)}
     outside = ", ".join(sorted(host for host in hosts if host != own and not f".{host}".endswith(_GOOGLES)))
-    reason = f"private nodes without NAT cannot pull from {outside}; {way_out}, or set `mirror` and name images in it"
-    checks = [judge("images", not outside, "Google's registries or the mirror", outside or "those", reason, status)]
+    reason = f"private nodes without NAT cannot pull from {outside}; {remedy}, or set `mirror` and name images in it"
+    checks = [judge("images", not outside, "Google's registries or the mirror", outside or "no others", reason, status)]
     if own and not f".{own}".endswith(_GOOGLES):
-        checks.append(unverified(f"mirror {own}", "whether nodes without NAT reach it cannot be seen from here"))
+        checks.append(unverified(f"mirror {own}", "preflight cannot tell whether nodes without NAT can reach it"))
     if _runs_fio(context):
         has_fio = config.checks.fio_image != Checks().fio_image
-        reason = f"the default image installs fio with apt; {way_out}, or set `checks.fio_image` to one that has fio"
+        reason = f"the default image installs fio with apt; {remedy}, or set `checks.fio_image` to one that has fio"
         checks.append(judge("fio", has_fio, "an image with fio", config.checks.fio_image, reason, status))
     return checks
 
@@ -108,12 +108,12 @@ async def _nodes(context: PreflightContext) -> list[Check]:
 async def _host(context: PreflightContext, origin: str) -> list[Check]:
     has_internet = context.cloud.connection.has_internet
     if not (has_internet or is_loopback(origin)):
-        skipped = unverified(origin, "nothing leaves loopback in the sandbox", "answers")
+        skipped = unverified(origin, "the sandbox connects to no host beyond loopback", "answers")
         return [skipped.model_copy(update={"simulated": True})]
     problem = await in_thread(_probe, origin, has_internet)
     # Once the cluster is up its charts may be installed, and a host that is down must not stop a repair.
     status: CheckStatus = "warning" if await context.our_cluster() else "failed"
-    reason = f"this worker cannot reach it ({problem}); open its way out, or set `mirror` or another chart source"
+    reason = f"this worker cannot reach it ({problem}); allow the connection, or set `mirror` or another chart source"
     return [judge(origin, not problem, "answers", "no answer" if problem else "answers", reason, status)]
 
 

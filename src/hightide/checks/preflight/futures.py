@@ -42,7 +42,7 @@ def size(future: Json, pool: Pool) -> int:
 
 def standing(context: PreflightContext, future: Json, otherwise: CheckStatus = "failed") -> Iterator[Check]:
     target, state = f"future_reservation/{future['name']}", at(future, "status.procurementStatus", "unknown")
-    reason = f"Google has not promised its machines; see `gcloud compute future-reservations describe {future['name']}`"
+    reason = f"its machines are not guaranteed; see `gcloud compute future-reservations describe {future['name']}`"
     yield judge(
         f"{target} state",
         state in _APPROVED,
@@ -69,11 +69,11 @@ async def of_window(context: PreflightContext, text: str) -> list[Check]:
         compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=path.name
     )
     if future is None:
-        reason = f"{project} has none of this name in {zone}; see `gcloud compute future-reservations list`"
+        reason = f"{project} has no such future reservation in {zone}; see `gcloud compute future-reservations list`"
         return [finding(target, otherwise, f"in {project}, {zone}", "missing", reason)]
     used = sorted({one.reservation.name for one in context.slices if one.reservation})
     made = future.get("reservationName") or f"{future.get('namePrefix', path.name)}…"
-    reason = f"no pool uses its reservation, which would bill idle; set a pool's `reservation` to {made}"
+    reason = f"no pool uses its reservation, which is billed even when idle; set a pool's `reservation` to {made}"
     is_used = any(makes(future, name) for name in used)
     in_use = judge(f"{target} use", is_used, made, ", ".join(used) or "none", reason, "warning")
     return [*standing(context, future, otherwise), in_use]

@@ -4,7 +4,7 @@ from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import each, finding, judge, unverified
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Denied
-from hightide.resources.base import Resource
+from hightide.resources.base import OWNER_LABEL, Resource
 from hightide.resources.bucket import StateBucket
 from hightide.state.record import Check
 
@@ -20,10 +20,14 @@ async def check(context: PreflightContext) -> list[Check]:
 async def _existing(context: PreflightContext, resource: Resource) -> list[Check]:
     seen = await context.observe(resource)
     if seen == {}:
-        return [unverified(resource.key, "it cannot be read; roles/iam.serviceAccountViewer on it would do", "exists")]
+        return [
+            unverified(
+                resource.key, "it cannot be read; grant the caller roles/iam.serviceAccountViewer on it", "exists"
+            )
+        ]
     if seen is None:
         where = f" in {resource.location}" if resource.location else ""
-        reason = f"it is taken to exist, but was not found{where}; correct its name, or let hightide create it"
+        reason = f"it was not found{where}, but is configured as existing; correct its name, or let hightide create it"
         return [finding(resource.key, "failed", "exists", "missing", reason)]
     fault = None if resource.is_busy(seen) else resource.fault(seen)
     return [judge(resource.key, not fault, "exists", "does not work" if fault else "exists", fault or "")]
@@ -35,11 +39,11 @@ async def _own(context: PreflightContext, resource: Resource) -> list[Check]:
     except Denied as denial:
         if resource.kind != "bucket" or await _is_projects_bucket(context, resource.name):
             raise
-        return [finding(resource.key, "failed", _FREE, _OTHERS, f"{denial} To go on, {_remedy(resource)}.")]
+        return [finding(resource.key, "failed", _FREE, _OTHERS, f"{denial} To continue, {_remedy(resource)}.")]
     if seen is None:
         return [finding(resource.key, "passed", _FREE, "free")]
     ours = await in_thread(resource.is_ours, context.cloud, seen)
-    reason = f"it exists without this cluster's mark; {_remedy(resource)}"
+    reason = f"it already exists, without this cluster's `{OWNER_LABEL}` label; {_remedy(resource)}"
     return [judge(resource.key, ours, _FREE, "ours" if ours else _OTHERS, reason)]
 
 
@@ -59,7 +63,10 @@ def _remedy(resource: Resource) -> str:
 async def _pools(context: PreflightContext) -> list[Check]:
     listed = {one["name"] for one in (await context.our_cluster() or {}).get("nodePools", [])}
     taken = listed - (await context.our_pools).keys()
-    reason = "the cluster has a node pool of this name without its mark; rename the pool, or delete that one"
+    reason = (
+        f"a node pool of this name already exists, without this cluster's `{OWNER_LABEL}` label; "
+        "rename the pool in the configuration, or delete the existing one"
+    )
     return [
         finding(f"node_pool/{one.name}", "failed", _FREE, _OTHERS, reason)
         for one in context.slices

@@ -46,12 +46,12 @@ async def _lacking(context: PreflightContext, holder: str, missing: list[Need]) 
     project, doubt = context.config.project, ""
     command = f"gcloud projects add-iam-policy-binding {project}"
     if holder == KUBERNETES and await context.our_cluster():
-        doubt = "the cluster's own RBAC may give this"
+        doubt = "the cluster's own RBAC may grant this"
     elif holder in context.graph and await _seen(context, context.graph[holder]) is not None:
         held = await in_thread(_held, context.cloud, holder, [need.permission for need in missing])
         missing = [need for need in missing if need.permission not in held]
     elif holder.startswith("bucket/"):
-        doubt = "a project's owners and editors get this only on the bucket, once it exists"
+        doubt = "the bucket does not exist yet, and will grant this to the project's owners and editors"
     groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for need in missing:
         groups[need.role, need.only_for].append(need.permission)

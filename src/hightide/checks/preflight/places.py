@@ -31,5 +31,5 @@ async def _machine(context: PreflightContext, zone: str, name: str) -> list[Chec
     seen = await context.find(
         compute("MachineTypes"), "get", project=context.config.project, zone=zone, machine_type=name
     )
-    remedy = f"{zone} does not offer {name}; `gcloud compute machine-types list --filter=name={name}` shows who does"
+    remedy = f"{zone} does not offer {name}; `gcloud compute machine-types list --filter=name={name}` shows where it is"
     return [judge(f"{zone}/{name}", seen is not None, name, name if seen else "not offered", remedy)]

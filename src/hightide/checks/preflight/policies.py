@@ -55,7 +55,7 @@ async def _of_resources(context: PreflightContext, pools: list[Json]) -> Looks:
     names = {f"{one} without a key": [f"{one}.googleapis.com"] for one in unkeyed}
     looks |= _lists(context, "gcp.restrictNonCmekServices", names, "set `encryption_key`")
     if open_boot := [one["name"] for one in pools if not at(one, "config.shieldedInstanceConfig.enableSecureBoot")]:
-        remedy = "set `secure_boot: true`, which a manual GPU driver rules out"
+        remedy = "set `secure_boot: true`, and do not use a manual GPU driver"
         looks |= _forbids(context, "compute.requireShieldedVm", f"{open_boot[0]} without secure boot", remedy)
     return looks
 
@@ -80,7 +80,7 @@ async def _of_networks(context: PreflightContext, pools: list[Json]) -> Looks:
     modes = [one.body["networks"][0]["connectMode"] for one in await context.to_create("filestore")]
     if "DIRECT_PEERING" in modes or await context.to_create("peering"):
         names = {"peering with Google's services": [_SERVICE_PRODUCERS]}
-        looks |= _lists(context, "compute.restrictVpcPeering", names, f"have it allow {_SERVICE_PRODUCERS}")
+        looks |= _lists(context, "compute.restrictVpcPeering", names, f"change it to allow {_SERVICE_PRODUCERS}")
     return looks
 
 
@@ -111,7 +111,7 @@ async def _effective(context: PreflightContext, constraint: str) -> Json:
     try:
         return await in_thread(context.cloud.google.http_read, "cloudresourcemanager", "POST", path, body)
     except Denied as denial:
-        raise Denied(f"{denial} It takes roles/orgpolicy.policyViewer.") from None
+        raise Denied(f"{denial} Grant the caller roles/orgpolicy.policyViewer.") from None
 
 
 async def _boolean(context: PreflightContext, constraint: str, planned: str, remedy: str) -> list[Check]:
@@ -154,7 +154,9 @@ async def _members(context: PreflightContext) -> list[Check]:
     policy = (await _effective(context, constraint)).get("listPolicy", {})
     domains = ", ".join(sorted({member.partition("@")[2] for one in context.config.access for member in one.members}))
     if allowed := _values(policy, "allowedValues"):
-        reason = f"it allows only the customers {', '.join(sorted(allowed))}; make sure that `access` has no one else"
+        reason = (
+            f"it allows only the customers {', '.join(sorted(allowed))}; check that all of `access` belongs to them"
+        )
         return [unverified(constraint, reason, domains)]
     denies_all = policy.get("allValues") == "DENY"
     found = "denies all" if denies_all else "allows all"

@@ -37,7 +37,8 @@ async def _subnet(context: PreflightContext, subnet: Resource) -> list[Check]:
     if seen is None:
         return []
     if (vpc := last_part(seen["network"])) != subnet.network:
-        return [finding(f"{subnet.key} network", "failed", subnet.network, vpc, "it is in another VPC; correct a name")]
+        reason = "it is in another VPC; correct the subnet's name or the VPC's"
+        return [finding(f"{subnet.key} network", "failed", subnet.network, vpc, reason)]
     is_clusters = subnet.name == config.subnet_name
     pools = [context.system_slice.pool, *config.pools]
     pools = [one for one in pools if is_clusters or any(nic.subnet == subnet.name for nic in config.nics_of(one))]
@@ -70,8 +71,9 @@ async def _nics_apart(context: PreflightContext) -> list[Check]:
         names = [context.config.subnet_name, *(nic.subnet for nic in context.config.nics_of(pool))]
         ranges = [(name, cidr) for name in names for cidr in _ranges(bodies.get(name, {}))]
         clashes |= {(one, other): None for one, other in combinations(ranges, 2) if overlap(one[1], other[1])}
+    remedy = "each of a node's NICs needs its own range"
     return [
-        finding(f"subnetwork/{name}", "failed", f"outside {taken}", cidr, f"it overlaps {first}; a node's NICs may not")
+        finding(f"subnetwork/{name}", "failed", f"outside {taken}", cidr, f"it overlaps {first}; {remedy}")
         for (first, taken), (name, cidr) in clashes
     ] or [finding("NICs", "passed", "no overlap", "no overlap")]
 
@@ -101,6 +103,7 @@ async def _service_access(context: PreflightContext) -> list[Check]:
     vpc = await context.observe(context.graph[f"network/{name}"]) or {}
     peered = any(one["name"] == "servicenetworking-googleapis-com" for one in vpc.get("peerings", []))
     reason = (
-        f"the VPC has none; its owner can run `gcloud services vpc-peerings connect --network={name} --ranges=RANGE`"
+        "the VPC has no private service access; its owner can run "
+        f"`gcloud services vpc-peerings connect --network={name} --ranges=RANGE`"
     )
     return [judge("service access", peered, "connected", "connected" if peered else "not connected", reason)]

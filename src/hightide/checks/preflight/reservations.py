@@ -39,14 +39,14 @@ async def _check(context: PreflightContext, path: ReservationPath, zone: str, sl
     try:
         seen = await context.once(reservation, context.cloud.google, path, zone)
     except Denied as denial:
-        return [unverified(target, f"it cannot be read ({denial}); roles/compute.viewer on {path.project} would do")]
+        return [unverified(target, f"it cannot be read ({denial}); grant roles/compute.viewer on {path.project}")]
     usable, used = hosts_of(seen, pool) if seen else (0, 0)
     needed, future, doubt = sum(one.nodes for one in slices), None, ""
     if usable < max(needed, 1):
         try:
             future = await futures.behind(context, path, zone)
         except Denied as denial:
-            doubt = f"future reservations cannot be listed ({denial}); roles/compute.viewer on {path.project} would do"
+            doubt = f"future reservations cannot be listed ({denial}); grant roles/compute.viewer on {path.project}"
     if not (described := future or seen):
         if doubt and context.times:
             return [unverified(target, f"it does not exist yet, and {doubt}")]
@@ -62,12 +62,12 @@ async def _check(context: PreflightContext, path: ReservationPath, zone: str, sl
         checks.append(unverified(f"{target} hosts", f"it is empty now, and {doubt}", needed))
     elif context.times:
         size = futures.size(future, pool) if future else max(usable, int(at(seen, "specificReservation.count", 0)))
-        reason = f"it is {needed - size} short of the pools' hosts; lower `count` or `nodes`"
+        reason = f"it has {needed - size} fewer hosts than the pools need; lower `count` or `nodes`"
         checks.append(judge(f"{target} hosts", needed <= size, needed, size, reason))
     elif future and not usable:
         checks.append(_not_started(target, future, needed, seen))
     elif doubt and needed and not usable:
-        reason = "it is empty; if its future reservation has yet to start, `hightide schedule` waits for that"
+        reason = "it is empty; if its future reservation has not started yet, use `hightide schedule` to wait for it"
         checks.append(finding(f"{target} free hosts", "failed", needed, 0, reason))
     else:
         checks.append(await capacity.room(context, target, path, slices, usable - used))
@@ -134,13 +134,13 @@ async def _missing(context: PreflightContext, target: str, path: ReservationPath
         if (found := last_part(one["zone"])) != zone:
             return finding(f"{target} zone", "failed", zone, found, f"it is in {found}; move the pool there")
         if (made := one.get("reservationName", path.name)) != path.name:
-            reason = f"that is a future reservation; set `reservation` to the one that it makes, {made}"
+            reason = f"that is a future reservation; set `reservation` to the reservation that it creates, {made}"
             return finding(f"{target} name", "failed", path.name, made, reason)
     own = context.config.project
     if path.project != own and await _namesakes(context, own, path.name):
         return finding(f"{target} owner", "failed", path.project, own, f"it is in {own}; write it as `{path.name}`")
     reason = (
         f"{path.project} has no such reservation; see `gcloud compute reservations list`, "
-        f"and write one that another project shares as projects/OWNER/reservations/{path.name}"
+        f"or, if another project shares it, write it as projects/OWNER/reservations/{path.name}"
     )
     return finding(f"{target} owner", "failed", path.project, "no such reservation", reason)

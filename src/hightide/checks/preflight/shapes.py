@@ -31,7 +31,7 @@ def compare(target: str, seen: Json, pool: Pool) -> Iterator[Check]:
     elif (family := _tpu_family(seen)) in _TPU_FAMILIES:
         yield same("machine type", pool.machine.family if pool.machine.tpu else pool.machine_type, family)
     else:
-        reason = f"the reservation describes its machines in a way that is not known here ({family or 'not at all'})"
+        reason = f"hightide does not recognise the reservation's machine type ({family or 'none is given'})"
         yield unverified(f"{target} machine type", reason, pool.machine_type)
 
 

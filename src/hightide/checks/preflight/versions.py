@@ -8,6 +8,7 @@ from hightide.checks.preflight.findings import finding, judge
 from hightide.cloud.apis import GKE
 from hightide.resources.fields import at
 from hightide.spec.config import Config
+from hightide.spec.problems import option
 from hightide.spec.storage import BucketVolume
 from hightide.state.record import Check
 
@@ -16,7 +17,7 @@ def _numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)]
 
 
-def _floors(config: Config) -> Iterator[tuple[str, str]]:
+def _minimum_versions(config: Config) -> Iterator[tuple[str, str]]:
     for pool in config.pools:
         if tpu := pool.machine.tpu:
             yield f"TPU {tpu.generation}", tpu.minimum_gke
@@ -43,11 +44,13 @@ async def check(context: PreflightContext) -> list[Check]:
         )
         wanted = config.cluster.version or "the default"
         if version is None:
-            return [finding("cluster", "failed", wanted, ", ".join(offered), f"it is not on offer; {remedy}")]
+            return [
+                finding("cluster", "failed", wanted, ", ".join(offered), f"GKE does not offer this version; {remedy}")
+            ]
         checks.append(finding("cluster", "passed", wanted, version))
-    for feature, floor in dict(_floors(config)).items():
-        reason = f"it needs GKE {floor} or later; {remedy}"
-        checks.append(judge(feature, _numbers(version) >= _numbers(floor), floor, version, reason))
+    for feature, minimum in dict(_minimum_versions(config)).items():
+        reason = f"it needs GKE {minimum} or later; {remedy}"
+        checks.append(judge(feature, _numbers(version) >= _numbers(minimum), minimum, version, reason))
     return checks
 
 
@@ -55,8 +58,8 @@ async def _may_change_channel(context: PreflightContext, version: str) -> Check:
     """Only a warning, since `--replace` gets round it."""
     config, (_, offered) = context.config, await _first_version(context)
     reason = (
-        f"GKE moves a cluster only to a channel that has its minor version, and {config.cluster.channel} has not; "
-        f"keep the channel until it has, or give `--replace cluster/{config.cluster_name}`"
+        f"GKE will refuse the move, because channel {config.cluster.channel} lacks the cluster's minor version; "
+        f"keep the current channel for now, or re-create the cluster with {option('replace', context.cluster.key)}"
     )
     has_it = _numbers(version)[:2] in [_numbers(one)[:2] for one in offered]
     return judge("channel", has_it, version, ", ".join(offered), reason, "warning")

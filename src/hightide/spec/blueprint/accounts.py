@@ -44,7 +44,7 @@ def finish_accounts(draft: Draft) -> None:
 
     accounts = draft.config["accounts"]
     accounts |= {"nodes": nodes and account(nodes), "workload": workload and account(workload)}
-    runs_as = nodes.value if nodes else "an account with the least that nodes need"
+    runs_as = nodes.value if nodes else "an account with minimal roles"
     if nodes and workload and nodes.value == workload.value and nodes.value in draft.accounts:
         accounts["nodes"] = {"roles": account(nodes).value["roles"]}
         runs_as = "an account of their own with the same roles"

@@ -134,10 +134,10 @@ class Cluster(Settings):
 
     timeout_create: Any = ignored(TIMEOUT)
     timeout_update: Any = ignored(TIMEOUT)
-    cluster_reference_type: Any = ignored("it concerns Terraform alone")
+    cluster_reference_type: Any = ignored("only Terraform uses it")
     machine_mappings_json: Any = ignored("hightide has its own table of machines")
     system_node_pool_enabled: bool = refused("the add-ons and checks need a system pool", True)
-    cluster_autoscaling: Any = refused("a window could not close the pools that auto-provisioning makes")
+    cluster_autoscaling: Any = refused("hightide cannot delete auto-provisioned pools when a window ends")
     deletion_protection: bool = refused("a window ends by deleting the cluster", False)
     networking_mode: Enum = refused("clusters are VPC-native", "VPC_NATIVE")
 

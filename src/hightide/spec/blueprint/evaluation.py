@@ -101,7 +101,9 @@ class Evaluation:
         if root not in self.modules:
             raise ExpressionError(unknown("module", root, ["vars", *self.modules]))
         if name not in (outputs := self.outputs(root)):
-            raise ExpressionError(f"`{root}` has no such output before it exists: {unknown('output', name, outputs)}")
+            raise ExpressionError(
+                f"`{root}` has no such output that is known before creation: {unknown('output', name, outputs)}"
+            )
         return outputs[name]
 
     def _translate(self, at: At) -> Json:

@@ -28,7 +28,7 @@ class Rule(Model):
     priority: Count = 1000
     source_tags: Texts = ()
     target_tags: Texts = ()
-    description: Any = ignored("the description holds the ownership mark")
+    description: Any = ignored("hightide keeps `hightide-owner` in the description")
     disabled: bool = refused("remove the rule", False)
     log_config: Any = refused("firewall logging cannot be turned on")
     source_service_accounts: Any = refused(_BY_ACCOUNT)
@@ -44,7 +44,7 @@ class Rule(Model):
                 where, "is not supported: a rule has sources for ingress or destinations for egress, not both"
             )
         if self.ports:
-            module.warn((*where, "ports"), "belongs under `protocol`, and is read so; Terraform would open every port")
+            module.warn((*where, "ports"), "is read as if under `protocol`; Terraform would open every port")
 
         def traffic(entries: tuple[Traffic, ...]) -> list[str]:
             ports = [one.ports or (self.ports if one.protocol.lower() in ("tcp", "udp") else ()) for one in entries]

@@ -12,7 +12,7 @@ from hightide.spec.model import Model, unknown
 from hightide.spec.values import CHOICE, Count, Json, Text
 
 _DISK_CLASSES = {"pd-ssd": "premium-rwo", "pd-balanced": "standard-rwo"}
-_EDIT = "set it in the printed Job"
+_EDIT = "set it in the Job that `status` prints"
 
 
 class Pair(Model):

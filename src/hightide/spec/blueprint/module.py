@@ -85,7 +85,7 @@ class Settings(Model):
         shared = {"project_id": module.draft.project, "region": module.draft.region}
         for name in self.same_as_deployment:
             if getattr(self, name) not in (None, shared[name]):
-                module.refuse(name, f"must be the deployment's, {shared[name]}")
+                module.refuse(name, f"must match the deployment's value, {shared[name]}")
         for location, kind, why in _untranslated(self, ()):
             if kind == "refused":
                 module.refuse(location, f"is not supported: {why}")

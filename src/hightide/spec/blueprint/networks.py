@@ -27,7 +27,7 @@ class Subnet(Model):
     subnet_region: Text | None = None
     subnet_ip: Cidr | None = None
     new_bits: Count | None = None
-    description: Any = ignored("the description holds the ownership mark")
+    description: Any = ignored("hightide keeps `hightide-owner` in the description")
     subnet_private_access: bool = refused(_PRIVATE_ACCESS, True)
     subnet_flow_logs: bool = refused("flow logs cannot be turned on", False)
     stack_type: Enum = refused(_IPV4_ONLY, "IPV4_ONLY")
@@ -53,7 +53,7 @@ class SubnetRanges(Model):
 class NewNetwork(Settings):
     mtu: Count = 8896
     network_routing_mode: Enum = "REGIONAL"
-    network_description: Any = ignored("the description holds the ownership mark")
+    network_description: Any = ignored("hightide keeps `hightide-owner` in the description")
     shared_vpc_host: bool = refused("hightide does not make a project a Shared VPC host", False)
     delete_default_internet_gateway_routes: bool = refused("routes are left as Google makes them", False)
 
@@ -153,7 +153,7 @@ class OneVpc(OrdinaryNetwork):
         for index, one in enumerate(self.subnetworks):
             where = "subnetworks", index
             if one.subnet_region not in (None, module.draft.region):
-                module.refuse((*where, "subnet_region"), f"must be the deployment's, {module.draft.region}")
+                module.refuse((*where, "subnet_region"), f"must match the deployment's value, {module.draft.region}")
             if index > 1 or one.is_for_proxies != (index == 1):
                 module.refuse(where, "is not supported: a VPC gets one subnet for nodes, and then a proxy-only one")
             elif one.is_for_proxies and not one.subnet_ip:
@@ -229,7 +229,7 @@ class RdmaVpc(NewNetwork):
         name, template = self.network_name or f"{self.prefix(draft)}-net", self.subnetworks_template
         prefix = template.name_prefix or f"{self.prefix(draft)}-subnet"
         if template.region not in (None, draft.region):
-            module.refuse(("subnetworks_template", "region"), f"must be the deployment's, {draft.region}")
+            module.refuse(("subnetworks_template", "region"), f"must match the deployment's value, {draft.region}")
         extra = self.common(module) | {
             "kind": "rdma",
             "network": module.at("network_name", name),

@@ -18,7 +18,7 @@ class Taint(Model):
 
 
 class Upgrades(Model):
-    strategy: Enum = refused("upgrades are by surge", "SURGE")
+    strategy: Enum = refused("only surge upgrades are used", "SURGE")
     max_surge: Count = 0
     max_unavailable: Count = 1
 

@@ -184,7 +184,9 @@ class NodePool(Settings):
         waits = self.enable_flex_start or self.enable_queued_provisioning
         if static is not None:
             if waits or self._scaling or self.initial_node_count not in (None, 0, static):
-                module.refuse("static_node_count", "excludes autoscaling, flex-start and `initial_node_count`")
+                module.refuse(
+                    "static_node_count", "cannot be used with autoscaling, flex-start or `initial_node_count`"
+                )
             implied = shape.machine.tpu and static == shape.hosts
             return {"nodes": module.at("static_node_count", None if implied else static)}
         setting = self._scaling[-1] if self._scaling else "autoscaling_total_max_nodes"

@@ -52,7 +52,7 @@ class Manifest(Model):
     template_vars: Json | None = None
     namespace: Text = "default"
     server_side_apply: Any = ignored("hightide chooses how to apply objects")
-    wait_for_rollout: bool = ignored("steps run in order, and the checks prove the result", True)
+    wait_for_rollout: bool = ignored("manifests are applied in order, and then the checks run", True)
 
 
 class Release(Model):
@@ -112,7 +112,7 @@ class KubectlApply(Settings):
     asapd_lite: Asapd = Asapd()
     enable_pathways_for_tpus: bool = False
     target_architecture: Any = ignored("it only selects the Toolkit's list of known gIB versions")
-    service_account_annotations: Any = refused("one Kubernetes account stands for the workload's")
+    service_account_annotations: Any = refused("hightide sets up the Kubernetes service account itself")
 
     def translate(self, module: Module, draft: Draft) -> Json:
         if not (draft.cluster and self.cluster_id):

@@ -12,7 +12,7 @@ from hightide.spec.model import Model
 from hightide.spec.values import CHOICE, Count, Json, Text
 
 _FSTAB = "defaults,_netdev"
-_MARK = "the description holds the ownership mark"
+_MARK = "hightide keeps `hightide-owner` in the description"
 _NOT_FOR_GKE = "the Toolkit applies it to VMs only, not to pods"
 _DISK_PERFORMANCE = {
     "hyperdisk-balanced": {"iops": 7000, "throughput_mibps": 250},
@@ -44,7 +44,7 @@ def _same_namespace(module: Module, namespace: str) -> None:
     if module.draft.cluster is None:
         module.stop("cluster_id", "needs the `gke-cluster` module; name it under `use`")
     if namespace != module.draft.cluster.namespace:
-        module.refuse("namespace", f"must be the cluster's, {module.draft.cluster.namespace}")
+        module.refuse("namespace", f"must match the cluster's, {module.draft.cluster.namespace}")
 
 
 def _on_main_network(module: Module, network: str | None) -> None:
@@ -116,7 +116,7 @@ class Bucket(Settings):
     anywhere_cache_create_timeout: Any = ignored("no cache is created")
     uniform_bucket_level_access: bool = refused("buckets use IAM, not ACLs", True)
     enable_object_retention: bool = refused("create the bucket yourself and attach it", False)
-    viewers: Any = refused("only the workload's account is given access; grant others yours")
+    viewers: Any = refused("only the workload's account is given access; grant other access yourself")
 
     def translate(self, module: Module, draft: Draft) -> Json:
         deployment = self.prefix(draft) if self.use_deployment_name_in_bucket_name else ""
@@ -273,7 +273,7 @@ class PersistentVolume(Settings):
     pvc_name: Text | None = None
     gcsfuse_storage_class_name: Text | None = None
     pv_name: Any = ignored("pods name the claim, not the volume")
-    labels: Any = ignored("claims get no labels of yours")
+    labels: Any = ignored("custom labels are not put on claims")
 
     def translate(self, module: Module, draft: Draft) -> Json:
         _same_namespace(module, self.namespace)
@@ -316,7 +316,7 @@ class GkeStorage(Settings):
     namespace: Text = "default"
     sc_volume_binding_mode: Text = ignored("a disk is made when it is needed", "WaitForFirstConsumer")
     mount_options: Any = ignored(_NOT_FOR_GKE)
-    labels: Any = ignored("claims get no labels of yours")
+    labels: Any = ignored("custom labels are not put on claims")
     access_mode: Annotated[Text, CHOICE] = refused("one node attaches a disk at a time", "readwriteonce")
 
     def translate(self, module: Module, draft: Draft) -> Json:
@@ -324,7 +324,7 @@ class GkeStorage(Settings):
         if self.storage_type not in _DISK_PERFORMANCE:
             module.stop("storage_type", f"is not supported; use one of {', '.join(_DISK_PERFORMANCE)}")
         if len(self.sc_topology_zones) > 1:
-            module.refuse("sc_topology_zones", "is not supported with several zones: a disk lies in one")
+            module.refuse("sc_topology_zones", "is not supported with several zones: a disk is in one zone")
         if not self.pvc_count:
             module.refuse("pvc_count", "is not supported at 0: a storage class comes with its claim")
         claims = []

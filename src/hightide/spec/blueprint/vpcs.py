@@ -103,4 +103,4 @@ def _need_dataplane_v2(draft: Draft, vpc: Vpc) -> None:
         draft.problems.append(vpc.place.problem("needs the cluster to have Dataplane V2, as every extra network does"))
     else:
         cluster.value["dataplane_v2"] = True
-        draft.warnings.append(vpc.place.problem("is made ready for the cluster's pods, which turns Dataplane V2 on"))
+        draft.warnings.append(vpc.place.problem("turns Dataplane V2 on, which pods need to use this network"))
