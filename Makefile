@@ -3,20 +3,29 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := src/hightide configs deployments flows tasks
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+# Tests often wait for the sandbox, so two workers would leave two cores partly idle.
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 # Even a good editable install prints a notice from setuptools.
 ON_FAILURE_ONLY = > $(VENV)/pip.log 2>&1 || { cat $(VENV)/pip.log; exit 1; }
 
-.PHONY: install demo test soak bench lint installed-demo schema constraints
+.PHONY: install demo unit test end-to-end soak bench lint installed-demo schema constraints
 
 demo: install
 	$(BIN)/hightide demo
 
+unit: install
+	$(BIN)/pytest tests/unit
+
 test: install
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(PYTEST) tests/unit tests/sandbox
+
+end-to-end: install
+	$(BIN)/pytest -n 2 tests/end_to_end
+	$(BIN)/pytest -m realtime tests/end_to_end
 
 # Windows that run on the real clock get the machine to themselves.
 soak: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m '' --ignore tests/end_to_end
+	$(PYTEST) -m '' tests/unit tests/sandbox
 	$(BIN)/pytest -m '' tests/end_to_end
 
 bench: install

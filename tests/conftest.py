@@ -20,7 +20,6 @@ SPEED = 600
 
 def pytest_configure(config):
     """Prefect reads its settings once, at import, so the local server's address is settled before any test loads."""
-    programs.install_all()
     home = Path(tempfile.mkdtemp(prefix="hightide-tests-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "GOOGLE_", "KUBECONFIG"))]:
@@ -72,8 +71,13 @@ def home():
     server.stop_if_idle()
 
 
+@pytest.fixture(scope="session")
+def installed_programs():
+    programs.install_all()
+
+
 @pytest.fixture
-def sandbox(home):
+def sandbox(home, installed_programs):
     """An empty sandbox. Device counts are simulated unless a test raises `real_pods`."""
     running = client.start(home, speed=SPEED)
     running.reset()
@@ -118,6 +122,7 @@ def cli(home, tmp_path):
     def run(*arguments, input="", env=None, timeout=400):
         command = [Path(sys.executable).with_name("hightide"), *map(str, arguments)]
         options = {"capture_output": True, "text": True, "cwd": tmp_path, "timeout": timeout}
-        return subprocess.run(command, input=input, env=os.environ | (env or {}), **options)
+        environment = {name: value for name, value in (os.environ | (env or {})).items() if value is not None}
+        return subprocess.run(command, input=input, env=environment, **options)
 
     return run

@@ -52,6 +52,25 @@ class Prefect:
         found = self.post("/flow_runs/filter", {"flow_runs": {"tags": tags}})
         return {one["name"].split()[-1]: one for one in found}
 
+    def latest_run(self, flow, name=None):
+        wanted = {"flows": {"name": {"any_": [flow]}}, "flow_runs": {"name": {"any_": [name]}} if name else {}}
+        return self.post("/flow_runs/filter", wanted | {"sort": "EXPECTED_START_TIME_DESC", "limit": 1})[0]
+
+    def task_runs(self, run):
+        return {
+            one["name"]: one for one in self.post("/task_runs/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
+        }
+
+    def logs(self, run):
+        # Prefect must not be imported before conftest has settled its address.
+        from hightide.tasks.flow_runs import flush_to_server
+
+        flush_to_server()
+        return self.post("/logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}})
+
+    def artifact(self, key):
+        return self.http.get(f"/artifacts/{key}/latest").raise_for_status().json()
+
     def await_end(self, window, *phases, seconds=400):
         eventually(lambda: all(self.runs(window)[one]["state_type"] in ENDED for one in phases), seconds, pause=1)
         return {phase: one["state_name"] for phase, one in self.runs(window).items() if phase in phases}

@@ -36,7 +36,7 @@ def test_a3_ultra_with_nine_extra_nics(sandbox, cli):
         name: {"type": "Device", "parametersRef": reference | {"name": name}} for name in nics
     }
 
-    shown = cli("status", "a3-ultra", "--sandbox", "--json")
+    shown = cli("status", "a3-ultra", "--sandbox", "--json", "--all")
     assert json.loads(shown.stdout)["status"] == "ready", shown.stderr
     rest = {"nic_type": "MRDMA", "network_ip": None, "stack_type": None, "queue_count": None}
     rest |= {"access_config": [], "ipv6_access_config": [], "alias_ip_range": []}

@@ -65,7 +65,7 @@ def kinds_of(alerts):
     return [subject.rpartition(": ")[2] for subject in alerts]
 
 
-@pytest.mark.soak
+@pytest.mark.realtime
 def test_a_reservation_window_runs_from_staging_to_teardown(sandbox, prefect, alerts):
     with prefect.serving():
         start = now().replace(microsecond=0) + timedelta(seconds=70)

@@ -4,9 +4,8 @@ import atexit
 import gc
 import os
 import sys
-from collections.abc import Callable
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,7 +22,7 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False, rich_markup_mode="markdown"
 )
 
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
+_COMMANDS: dict[str, list[Any]] = {
     "Getting started": [rehearsal.demo, setup.init, setup.import_blueprint, rehearsal.rehearse, rehearsal.trial],
     "A cluster": [
         cluster.render,

@@ -5,12 +5,10 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from filelock import Timeout
-
-from hightide.local.server import QUIET, LocalServer, folder, keeper_lock, recorded, users_lock
+from hightide.local.server import IF_UNUSED, QUIET, LocalServer, folder, keeper_lock, recorded, users_lock
 
 # The server stores task runs some seconds after they end, and the next command is spared a start.
 LINGER_SECONDS = 60
@@ -38,8 +36,7 @@ def main() -> None:
     assert server is not None
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     (place / "keeper.pid").write_text(str(os.getpid()))
-    users = users_lock(place)
-    with keeper_lock(place).acquire(timeout=5):
+    with ExitStack() as unused, keeper_lock(place).acquire(timeout=5):
         process, used, has_answered = _start(place, server), time.monotonic(), False
         try:
             while place.exists():
@@ -49,14 +46,14 @@ def main() -> None:
                         return
                     process = _start(place, server)
                 try:
-                    users.acquire_write(blocking=False)
-                except Timeout:
+                    unused.enter_context(users_lock(place, IF_UNUSED))
+                except BlockingIOError:
                     used = time.monotonic()
                 else:
                     # Newcomers wait on the lock that is kept here, and then start a server of their own.
                     if time.monotonic() - used > LINGER_SECONDS:
                         return
-                    users.release()
+                    unused.close()
                 time.sleep(1)
         finally:
             process.terminate()

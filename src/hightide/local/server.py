@@ -4,6 +4,7 @@ The keeper imports this module, and must start quickly, so Prefect is imported o
 """
 
 import base64
+import fcntl
 import json
 import logging
 import os
@@ -20,7 +21,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
-from filelock import FileLock, ReadWriteLock, Timeout
+from filelock import FileLock, Timeout
 
 from hightide.cloud.errors import HightideError
 from hightide.local.files import home, private
@@ -29,6 +30,7 @@ log = logging.getLogger("hightide")
 
 START_SECONDS = 180
 USUAL_PORT = 4200
+IF_UNUSED = fcntl.LOCK_EX | fcntl.LOCK_NB
 QUIET = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -87,9 +89,12 @@ def keeper_lock(place: Path) -> FileLock:
     return FileLock(place / "keeper.lock", timeout=0)
 
 
-def users_lock(place: Path) -> ReadWriteLock:
-    """Return the lock that the server's users hold as readers, and whoever stops it as the writer."""
-    return ReadWriteLock(place / "users.db", is_singleton=False)
+@contextmanager
+def users_lock(place: Path, mode: int) -> Iterator[None]:
+    """Hold the lock that the server's users share, and that whoever stops it needs alone. FileLock cannot be shared."""
+    with (place / "users.lock").open("w") as file:
+        fcntl.flock(file, mode)
+        yield
 
 
 def _is_kept() -> bool:
@@ -115,7 +120,7 @@ def starting_api(port: int | None = None) -> Iterator[LocalServer | None]:
         yield None
         return
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with closing(users_lock(folder())) as users, users.read_lock():
+    with users_lock(folder(), fcntl.LOCK_SH):
         server = _start(port)
         no_proxy = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
         # A key in the user's profile is meant for Prefect Cloud.
@@ -197,11 +202,7 @@ def stop_if_idle() -> None:
     """Stop the local server now, unless a command or `serve` is using it."""
     if not (folder().exists() and _is_kept()):
         return
-    with (
-        suppress(Timeout, psutil.NoSuchProcess),
-        closing(users_lock(folder())) as users,
-        users.write_lock(blocking=False),
-    ):
+    with suppress(BlockingIOError, psutil.NoSuchProcess), users_lock(folder(), IF_UNUSED):
         psutil.Process(int((folder() / "keeper.pid").read_text())).terminate()
         deadline = time.monotonic() + 30
         while _is_kept() and time.monotonic() < deadline:

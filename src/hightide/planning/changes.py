@@ -186,7 +186,7 @@ async def find_changes(session: Session, replacing: Sequence[str] = (), cloud_on
         if reason := refusals.get(f"{entry.kind}/{entry.name}"):
             entry.action, entry.detail = "refuse", reason
     for one in (one for one in gone if not (cloud_only and one.in_cluster)):
-        action, detail = ("keep", "it holds data, and is still billed") if one.holds_data else ("delete", _cost(one))
+        action, detail = ("keep", "it holds data, and goes on billing") if one.holds_data else ("delete", _cost(one))
         entries.append(Planned(kind=one.kind, name=one.name, action=action, detail=detail))
     changes = [entry for entry in entries if entry.action not in ("none", "keep")]
     blocked = any(entry.action in ("refuse", "unknown") for entry in changes)

@@ -109,7 +109,7 @@ class Teardown:
             if reason := self.found.unknown.get(resource.key):
                 (kept if resource.holds_data and not self.delete_data else remaining)[resource.key] = reason
         for disk in filter(self._is_claimed, self.found.others):
-            kept[disk.key] = "belongs to a user's PersistentVolumeClaim, and is still billed"
+            kept[disk.key] = "belongs to a user's PersistentVolumeClaim, and goes on billing"
         return kept, remaining
 
     @property
@@ -128,9 +128,9 @@ class Teardown:
             ):
                 kept[key] = "holds the record"
             elif resource.holds_data and (reason := resource.reason_to_keep(self.session.cloud, resource.body)):
-                kept[key] = f"{reason}, and is still billed"
+                kept[key] = f"{reason}, and goes on billing"
             elif resource.holds_data and (resource.name in protected or not self.delete_data):
-                kept[key] = "holds data, and is still billed"
+                kept[key] = "holds data, and goes on billing"
             elif self.keep_accounts and _belongs_to_accounts(resource):
                 kept[key] = "is kept between windows, as it may have been granted access elsewhere"
         needed = needed_by_data(ours.values(), [ours[key] for key in kept])

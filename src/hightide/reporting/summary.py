@@ -120,7 +120,7 @@ def summarize(plan: Plan, outcomes: Mapping[str, Outcome]) -> Summary:
         status="ready" if not failed else "degraded" if failed < {*slice_of.values()} else "failed",
         checks=[check for outcome in outcomes.values() for check in outcome.checks],
         resources=lines(outcomes),
-        kept=[Line.of(one.key, "kept", "no longer configured; it holds data and is still billed") for one in plan.kept],
+        kept=[Line.of(one.key, "kept", "no longer configured; it holds data and goes on billing") for one in plan.kept],
         notes=[f"Left as it is: {key}: {text}" for key, outcome in outcomes.items() for text in outcome.left_out],
         did_nothing=all(outcome.state in ("unchanged", "attached") for outcome in outcomes.values()),
     )

@@ -41,7 +41,7 @@ class LeftoverEndpointGroup(ComputeResource, register=False):
         return seen.get("id") == self.body.get("id")
 
 
-LEFTOVER_KINDS = (LeftoverFirewall, LeftoverEndpointGroup)
+LEFTOVER_KINDS: tuple[type[Resource], ...] = (LeftoverFirewall, LeftoverEndpointGroup)
 
 
 def leftovers(cloud: Cloud, our_vpcs: Collection[str], cluster_ids: Collection[str]) -> list[Resource]:

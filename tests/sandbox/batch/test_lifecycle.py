@@ -77,7 +77,7 @@ def test_a_flaky_api_changes_nothing(batch, sandbox, seed):
 
 def test_a_name_in_use_is_not_success(batch, rest):
     batch.submit(job("ours"))
-    with pytest.raises(Refused, match="has other content"):
+    with pytest.raises(Refused, match="has different content"):
         batch.submit(job("ours", task=script("other")))
     rest.send("POST", JOBS, request(), jobId="theirs")
     with pytest.raises(Refused, match="not submitted by hightide"):

@@ -152,7 +152,7 @@ def webhook_1_3_1(pod):
     [
         ({}, [webhook_1_3_1], ""),
         ({}, [Blocked("failed calling webhook"), webhook_1_3_1], ""),
-        (INDEXING_ON, [webhook_1_3_1], "demands affinity to replicaIndex"),
+        (INDEXING_ON, [webhook_1_3_1], "requires affinity to replicaIndex"),
         ({}, [lambda pod: with_env(pod, {"TPU_WORKER_ID": "0"})], "did not set TPU_NAME, TPU_WORKER_HOSTNAMES"),
         ({}, [lambda pod: pod], "TPU_WORKER_ID"),
         ({}, [Blocked('failed calling webhook "pods-kuberay-tpu-webhook"')], "pods-kuberay-tpu-webhook"),

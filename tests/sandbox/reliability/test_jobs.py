@@ -62,7 +62,7 @@ def test_no_command_stops_a_running_pod_without_evict(sandbox, cli, tmp_path):
     rig.must_be_up(config, replacing=["train-0"], skip_preflight=True)
 
     sandbox.play({"api_unreachable": True})
-    with pytest.raises(Refused, match="cannot be asked"):
+    with pytest.raises(Refused, match="pods could not be listed"):
         rig.down(config)
     with suppress(Refused):
         rig.up(config, replacing=["train-1"], skip_preflight=True, cloud_only=True)

@@ -62,7 +62,7 @@ def test_submit_without_waiting_then_cancel(batch, sandbox, file):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ([], "give --project"),
+        ([], "give `--project`"),
         ([*WHERE, "--at", "2020-01-01T00:00:00Z"], "has passed"),
         ([*WHERE, "--at", "2099-01-01 09:00"], "no UTC offset"),
         ([*WHERE, "--start-within", "30"], "with a unit"),

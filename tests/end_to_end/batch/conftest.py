@@ -1,0 +1,1 @@
+from tests.sandbox.batch.conftest import batch, rest  # noqa: F401
