@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SOURCES := src/hightide configs deployments flows tasks
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 # Tests often wait for the sandbox, so two workers would leave two cores partly idle.
-PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+PYTEST := $(BIN)/pytest -n 4 --dist worksteal
 # Even a good editable install prints a notice from setuptools.
 ON_FAILURE_ONLY = > $(VENV)/pip.log 2>&1 || { cat $(VENV)/pip.log; exit 1; }
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import shutil
@@ -33,12 +34,24 @@ def pytest_configure(config):
         PYTHONPATH=str(GUARD),
         STRAY_CONNECTIONS=str(home / "stray-connections"),
         CLOUDSDK_CONFIG=str(home / "gcloud"),
+        PREFECT_LOGGING_COLORS="false",
         NO_GCE_CHECK="true",
         GCE_METADATA_HOST="127.0.0.1:9",
         GCE_METADATA_IP="127.0.0.1:9",
     )
     os.environ.update(server.choose_local(0).exports)
     runpy.run_path(str(GUARD / "sitecustomize.py"))
+
+
+def pytest_collection_finish(session):
+    # The collector would visit the libraries' million lasting objects again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    # A worker's threads, and the programs that it starts, waste time when they hand work from core to core.
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        shares = min(len(cores), int(os.environ["PYTEST_XDIST_WORKER_COUNT"]))
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % shares :: shares])
 
 
 def pytest_terminal_summary(terminalreporter):

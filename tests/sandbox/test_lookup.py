@@ -36,7 +36,7 @@ def test_clusters_that_are_up_booked_or_down_are_found_whatever_their_state_buck
     book(booked)
     for config in plain, custom, booked:
         assert find(f"example-project/{config.name}\n") == config
-    assert listed() == {"plain": ("down", 0), "custom": ("ready", 0), "booked": ("down", 1)}
+    assert listed() == {"plain": ("down", 0), "custom": ("partial", 0), "booked": ("down", 1)}
 
 
 def test_an_unknown_name_gets_the_nearest_one(google):
