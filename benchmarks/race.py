@@ -41,7 +41,7 @@ def up_and_down(bench: Bench) -> Measured:
         targets += [
             Target(f"{way}: 1.08 x the floor, s", ours, 1.08 * FLOOR),
             Target(f"{way}: a third of OpenTofu's defaults, s", ours, default / 3),
-            Target(f"{way}: tuned OpenTofu, s", ours, tuned),
+            Target(f"{way}: a third of tuned OpenTofu's time above the floor, s", ours - FLOOR, (tuned - FLOOR) / 3),
         ]
     return {"floor_s": 2 * FLOOR, **total, "resources": len(made[0]), "runs": runs}, targets
 

@@ -1,4 +1,7 @@
-"""The flows' parameters, with the help and the example that the Prefect UI's form shows for each."""
+"""The flows' parameters, with the help and the example that the Prefect UI's form shows for each.
+
+An optional text defaults to "", since for None the form would hide its box behind a tab.
+"""
 
 from typing import Annotated, Any, Literal
 

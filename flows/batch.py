@@ -53,13 +53,13 @@ async def cancel_job(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> N
 @final_state()
 async def batch(
     job: BatchJob,
-    project: BatchProject = None,
-    location: BatchLocation = None,
-    name: BatchName = None,
+    project: BatchProject = "",
+    location: BatchLocation = "",
+    name: BatchName = "",
     sandbox: Sandbox = False,
     start_within: StartWithin = START_WITHIN,
-    not_after: NotAfter = None,
-    credentials: Credentials = None,
+    not_after: NotAfter = "",
+    credentials: Credentials = "",
 ) -> Report:
     """Submit a Batch TPU job, or find it if it was submitted before, and follow it to its end."""
     patience, connect = read_value("start_within", parse_duration, start_within), await connector(sandbox, credentials)

@@ -34,7 +34,7 @@ ROUNDS = 3
 @flow(name="close")
 @final_state(crash_on=Transient)
 async def close(
-    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = None
+    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Deletes its pools, then the cluster unless another window needs it."""
     session = await phase_session(config, booking, sandbox, credentials)

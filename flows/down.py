@@ -28,7 +28,7 @@ ROUNDS = 3
 @flow(name="down")
 @final_state()
 async def down(
-    config: ConfigText, sandbox: Sandbox = False, evict: Evict = False, credentials: Credentials = None
+    config: ConfigText, sandbox: Sandbox = False, evict: Evict = False, credentials: Credentials = ""
 ) -> Summary:
     """Take a cluster down now. Its data is kept, and it is refused while users' pods run, unless `evict` is on."""
     async with flow_session(config, sandbox, credentials) as session:

@@ -20,7 +20,7 @@ from hightide.windows.phase import NothingToDo, WindowRun
 @flow(name="drain")
 @final_state(crash_on=Transient)
 async def drain(
-    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = None
+    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Admits no more jobs, gives pods notice, and later evicts them."""
     session = await phase_session(config, booking, sandbox, credentials)

@@ -29,7 +29,7 @@ _OF_SLICES = ("node_pool", "slice", "release")
 @flow(name="open")
 @final_state(crash_on=Transient)
 async def open_window(
-    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = None
+    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Waits for capacity, then fills, validates and releases each slice."""
     session = await phase_session(config, booking, sandbox, credentials)
@@ -58,7 +58,6 @@ async def fill(phase: WindowRun) -> Summary:
     await phase.become("open")
     summary = await provision(phase.session, await plan_opening(phase.session), Capacity(phase.session))
     broken = [line for line in summary.resources if line.state == "failed" and line.kind not in _OF_SLICES]
-    await phase.edit(lambda stored: setattr(stored, "opened", not broken))
     problems = [f"{line.kind}/{line.name}: {line.detail}" for line in broken]
     problems += [
         f"{check.kind} of {check.target}: {check.reason}"
@@ -75,6 +74,8 @@ async def fill(phase: WindowRun) -> Summary:
         await phase.alert("drift", "needs attention", "\n".join(summary.notes))
     if not any(line.state == "blocked" for line in summary.resources if line.kind == "node_pool"):
         await phase.announce_health()
+    # Last, as the watch starts on this, and would send the same alerts.
+    await phase.edit(lambda stored: setattr(stored, "opened", not broken))
     return summary
 
 

@@ -16,7 +16,7 @@ from hightide.windows.phase import NothingToDo, WindowRun
 @flow(name="preflight")
 @final_state(crash_on=Transient)
 async def preflight(
-    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = None
+    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Repeats preflight daily as the worker, and alerts on what it finds."""
     session = await phase_session(config, booking, sandbox, credentials)

@@ -11,7 +11,7 @@ from hightide.tasks.flow_runs import final_state, flow_session
 @flow(name="report")
 @final_state()
 async def report(
-    config: ConfigText, sandbox: Sandbox = False, window: AnyWindow = None, credentials: Credentials = None
+    config: ConfigText, sandbox: Sandbox = False, window: AnyWindow = "", credentials: Credentials = ""
 ) -> Report:
     """Show the paid, usable and lost chip-hours of a cluster's windows, in the run's artifact. It changes nothing."""
     async with flow_session(config, sandbox, credentials) as session:

@@ -31,12 +31,12 @@ from hightide.windows import booking
 async def schedule(
     config: ConfigText,
     sandbox: Sandbox = False,
-    start: Start = None,
-    end: End = None,
-    future_reservation: FutureReservation = None,
-    replace: ReplaceWindow = None,
+    start: Start = "",
+    end: End = "",
+    future_reservation: FutureReservation = "",
+    replace: ReplaceWindow = "",
     skip_preflight: SkipPreflight = False,
-    credentials: Credentials = None,
+    credentials: Credentials = "",
 ) -> Schedule:
     """Book a capacity window. hightide then stages, opens, watches, drains and closes it, with nobody awake."""
     times = {"start": start, "end": end, "future_reservation": future_reservation}

@@ -17,7 +17,7 @@ from hightide.windows.phase import NothingToDo, WindowRun
 @flow(name="stage")
 @final_state(crash_on=Transient)
 async def stage(
-    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = None
+    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Creates all that needs no accelerator, ahead of the start."""
     session = await phase_session(config, booking, sandbox, credentials)

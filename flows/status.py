@@ -13,7 +13,7 @@ from hightide.tasks.session import new_session
 
 @flow(name="status")
 @final_state()
-async def status(config: ConfigText, sandbox: Sandbox = False, credentials: Credentials = None) -> Status:
+async def status(config: ConfigText, sandbox: Sandbox = False, credentials: Credentials = "") -> Status:
     """Show a cluster's health, its windows and how to connect, in the run's artifact. It changes nothing."""
     session = await new_session(Source(config), sandbox, credentials)
     await name_run(session.config.name, session.cloud.connection)

@@ -21,10 +21,10 @@ from hightide.windows.phase import WindowRun
 async def unschedule(
     config: ConfigText,
     sandbox: Sandbox = False,
-    window: AnyWindow = None,
+    window: AnyWindow = "",
     pools: Pools = None,
     evict: Evict = False,
-    credentials: Credentials = None,
+    credentials: Credentials = "",
 ) -> Summary:
     """Cancel a cluster's windows and their runs. For one that is staged or open, say what becomes of its `pools`."""
     async with flow_session(config, sandbox, credentials) as session:

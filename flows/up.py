@@ -36,7 +36,7 @@ async def up(
     evict: Evict = False,
     cloud_only: CloudOnly = False,
     skip_preflight: SkipPreflight = False,
-    credentials: Credentials = None,
+    credentials: Credentials = "",
 ) -> Summary:
     """Bring a cluster up now and validate it. Running it again is safe, and finishes an interrupted run."""
     async with flow_session(config, sandbox, credentials) as session:

@@ -16,7 +16,7 @@ from hightide.tasks.graph import TaskGraph, run_task
 
 @flow(name="validate")
 @final_state()
-async def validate(config: ConfigText, sandbox: Sandbox = False, credentials: Credentials = None) -> Summary:
+async def validate(config: ConfigText, sandbox: Sandbox = False, credentials: Credentials = "") -> Summary:
     """Check every slice and volume of a running cluster again. Slices that are busy with users' pods are skipped."""
     async with flow_session(config, sandbox, credentials) as session:
         return await publish_summary(session, await check_again(session))

@@ -37,7 +37,7 @@ _OPENING = "(opening)"
 @flow(name="watch")
 @final_state(crash_on=Transient)
 async def watch(
-    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = None
+    config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Repairs dead slices from the start until the drain."""
     session = await phase_session(config, booking, sandbox, credentials)

@@ -1,6 +1,7 @@
 """The Prefect UI alone, in Chromium."""
 
 import os
+import re
 import shutil
 from datetime import timedelta
 
@@ -13,7 +14,6 @@ from tests.sandbox.windows.rig import OUTLIVE_A_CLOSE
 from tests.served import ENDED
 
 pytestmark = [
-    pytest.mark.realtime,
     pytest.mark.skipif(not (shutil.which("chromium") or os.environ.get("CI")), reason="chromium is not on PATH"),
 ]
 QUIET_BROWSER = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -31,7 +31,8 @@ class UI:
         page.goto(f"{self.address}/deployments/deployment/{deployment['id']}/run")
         expect(page.get_by_text("Example: example-project/llm-run")).to_be_visible(timeout=PATIENCE)
         for name, value in fields.items():
-            page.get_by_role("textbox", name=name).first.fill(value)
+            label = page.locator("label").filter(has_text=re.compile(rf"^{name}\b")).first
+            label.locator("xpath=following::textarea[1]").fill(value)
         page.get_by_role("switch", name="sandbox").click()
         page.get_by_role("button", name="Submit").click()
         page.get_by_text("View run").click()
@@ -63,6 +64,7 @@ def ui(sandbox, prefect, prefect_server):
         yield UI(page, prefect)
 
 
+@pytest.mark.realtime
 def test_a_window_is_booked_its_status_read_and_its_cluster_taken_down_by_name(sandbox, prefect, ui):
     start = now().replace(microsecond=0)
     ui.run("schedule", config="tpu7x\n", start=start.isoformat(), end=(start + timedelta(hours=4)).isoformat())
