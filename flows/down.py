@@ -1,11 +1,13 @@
 """Taking a cluster down."""
 
+import asyncio
 from contextlib import suppress
 from functools import partial
 
 from prefect import flow
 
 from hightide import tasks
+from hightide.cloud import apis
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, LockLost, Refused
 from hightide.deployments.parameters import ConfigText, Credentials, Evict, Sandbox
@@ -57,6 +59,8 @@ async def tear_down(teardown: Teardown, recorded: bool = True) -> Summary:
     """Delete what the cluster has, and look again: a read can lag, and a stopped run's last write can land late."""
     session = teardown.session.evicting()
     await teardown.look()
+    # By then the pools' deletions have been asked for, and there is only waiting to do.
+    asyncio.get_running_loop().call_later(10, apis.load_in_background, apis.compute("Networks"))
     for _ in range(ROUNDS):
         if recorded and teardown.cluster_ids - set(session.state.record.cluster_ids):
             with suppress(CloudError):

@@ -38,7 +38,7 @@ def run_tags(simulated: bool) -> list[str]:
     return [SANDBOX_TAG] if simulated else []
 
 
-async def name_run(name: str, connection: Connection) -> None:
+async def name_run(name: str, connection: Connection, parameters: dict[str, Any] | None = None) -> None:
     """Name the current flow run for its cluster or job, and tag it if it is in the sandbox."""
     context = FlowRunContext.get()
     assert context and context.flow and context.flow_run
@@ -48,7 +48,7 @@ async def name_run(name: str, connection: Connection) -> None:
         [*{*run.tags, *run_tags(connection.simulated)}],
     )
     async with get_client() as client:
-        await client.update_flow_run(run.id, name=run.name, tags=run.tags)
+        await client.update_flow_run(run.id, name=run.name, tags=run.tags, parameters=parameters)
 
 
 @asynccontextmanager

@@ -27,6 +27,7 @@ def up(session: "Session", **options: Any) -> "Summary":
     with starting_api() as server:
         from hightide.flows.up import bring_up
 
+        apis.load_in_background(apis.compute("Networks"))
         return run_flow(server, "up", bring_up, session, **options)
 
 
@@ -52,7 +53,7 @@ def run_flow(
     """Run `sequence(session, **options)` as a flow, and return its summary even if that says failed."""
     from prefect import flow
 
-    from hightide.tasks.artifacts import keeping_status, publish_summary
+    from hightide.tasks.artifacts import publish_summary, refresh_status
     from hightide.tasks.flow_runs import final_state, name_run
 
     config, connection = session.config, session.cloud.connection
@@ -60,21 +61,23 @@ def run_flow(
 
     @flow(name=name, validate_parameters=False, persist_result=False)
     @final_state()
-    async def command(**parameters: object) -> S:
-        await name_run(config.name, connection)
-        async with keeping_status(session):
-            try:
-                endings.append(summary := await sequence(session, **options))
-            except Exception as error:
-                endings.append(error)
-                raise
-            return await publish_summary(session, summary)
+    async def command() -> S:
+        # Given as arguments, they would have Prefect import FastAPI to encode them.
+        parameters = {"config": f"{config.project}/{config.name}", **connection.flow_parameters, **options}
+        await name_run(config.name, connection, parameters)
+        try:
+            endings.append(summary := await sequence(session, **options))
+        except Exception as error:
+            endings.append(error)
+            await refresh_status(session)
+            raise
+        await asyncio.gather(publish_summary(session, summary), refresh_status(session))
+        return summary
 
-    apis.load_in_background()
+    apis.load_in_background(apis.GKE, apis.PROJECTS)
     try:
         with talking_to(server), board.live():
-            cluster = f"{config.project}/{config.name}"
-            state = asyncio.run(command(config=cluster, **connection.flow_parameters, **options, return_state=True))
+            state = asyncio.run(command(return_state=True))
             if not endings:
                 raise NoServer(f"Prefect could not run the flow, which ended {state.name}: {state.message}")
     except NoServer:

@@ -32,11 +32,6 @@ LUSTRE = Api("lustre", "google.cloud.lustre_v1", "LustreClient")
 BATCH = Api("batch", "google.cloud.batch_v1", "BatchServiceClient")
 
 
-def load_in_background() -> None:
-    """Import the clients that every bring-up and teardown needs, while the caller waits for Prefect's server."""
-
-    def load() -> None:
-        for api in compute("Networks"), GKE, PROJECTS:
-            api.client_class()
-
-    threading.Thread(target=load, name="imports").start()
+def load_in_background(*apis: Api) -> None:
+    """Import clients while the caller waits for something else."""
+    threading.Thread(target=lambda: [api.client_class() for api in apis], name="imports").start()

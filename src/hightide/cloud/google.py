@@ -108,6 +108,12 @@ class Google:
         """Read through the JSON API, for calls that Google's clients lack or cannot make with plain JSON."""
         return self.retried(lambda: self._http(service, verb, path, body, query))
 
+    def http_pages(self, service: str, path: str, **query: Any) -> list[Json]:
+        pages = [self.http_read(service, "GET", path, **query)]
+        while token := pages[-1].get("nextPageToken"):
+            pages.append(self.http_read(service, "GET", path, **query, pageToken=token))
+        return pages
+
     def http_write(self, service: str, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
         return self.guarded(lambda: self._http(service, verb, path, body, query))
 

@@ -59,11 +59,7 @@ class Storage:
         self._google.http_write("storage", "PATCH", f"{_BUCKETS}/{name}", fields)
 
     def _items(self, path: str, **query: Any) -> list[Json]:
-        """Return the items of every page of a JSON API list."""
-        pages = [self._google.http_read("storage", "GET", path, **query)]
-        while token := pages[-1].get("nextPageToken"):
-            pages.append(self._google.http_read("storage", "GET", path, **query, pageToken=token))
-        return [item for page in pages for item in page.get("items", [])]
+        return [item for page in self._google.http_pages("storage", path, **query) for item in page.get("items", [])]
 
     def empty_bucket_partly(self, name: str) -> bool:
         """Deletes some thousand objects, with their old versions; False once none is left."""

@@ -40,11 +40,12 @@ class ComputeResource(Resource):
 
     @classmethod
     def discover(cls, cloud: Cloud) -> list[Self]:
-        api = apis.compute(cls.collection)
+        # Through the JSON API, so that a teardown need not import Compute's client (2 s) before it deletes the pools.
+        name = cls.collection.removeprefix("Global")
+        field, scope = name[0].lower() + name[1:], "aggregated" if cls.scope else "global"
+        pages = cloud.google.http_pages("compute", f"compute/v1/projects/{cloud.project}/{scope}/{field}")
         if cls.scope is None:
-            return [cls(one["name"], one) for one in cloud.google.items(api, "list", project=cloud.project)]
-        field = cls.collection[0].lower() + cls.collection[1:]
-        pages = cloud.google.pages(api, "aggregated_list", project=cloud.project)
+            return [cls(one["name"], one) for page in pages for one in page.get("items", [])]
         places = [(place, listed) for page in pages for place, listed in page.get("items", {}).items()]
         return [cls(one["name"], one, last_part(place)) for place, listed in places for one in listed.get(field, [])]
 
