@@ -79,4 +79,4 @@ async def has_worker() -> bool:
     async with get_client() as client:
         pool = (await client.read_deployment_by_name(f"close/{NAME}")).work_pool_name or LOCAL_POOL
         runs_itself = (await client.read_work_pool(pool)).type.endswith((":push", ":managed"))
-        return runs_itself or any(one.status == "ONLINE" for one in await client.read_workers_for_work_pool(pool))
+        return runs_itself or any(worker.status == "ONLINE" for worker in await client.read_workers_for_work_pool(pool))

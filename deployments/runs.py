@@ -117,8 +117,8 @@ async def cancel_runs(*tags: str) -> int:
     """Cancel the waiting runs that have all these tags, and count them. Those that have begun read the record."""
     async with get_client() as client:
         waiting = await _find(client, list(tags), StateType.SCHEDULED)
-        for one in waiting:
-            await client.set_flow_run_state(one.id, Cancelled(message="No longer needed."), force=True)
+        for run in waiting:
+            await client.set_flow_run_state(run.id, Cancelled(message="No longer needed."), force=True)
         return len(waiting)
 
 
@@ -126,8 +126,8 @@ async def revive_runs() -> list[str]:
     """Restart the phases of a dead worker, which Prefect leaves Pending or Running. Return their names."""
     async with get_client() as client:
         suspects = await _find(client, [PHASE_TAG], StateType.PENDING, StateType.RUNNING, StateType.CRASHED)
-        revived = await asyncio.gather(*(_revive(client, one) for one in suspects))
-        return [one.name for one, was in zip(suspects, revived, strict=True) if was]
+        revived = await asyncio.gather(*(_revive(client, run) for run in suspects))
+        return [run.name for run, was_revived in zip(suspects, revived, strict=True) if was_revived]
 
 
 async def _revive(client: PrefectClient, run: FlowRun) -> bool:

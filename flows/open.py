@@ -82,7 +82,8 @@ async def fill(phase: WindowRun) -> Summary:
 async def _load_clients(session: Session) -> None:
     """Read a sample of the resources, since the clients take seconds to load and those should not be paid ones."""
     graph = build_graph(session.config, inputs_of(session))
-    for resource in {(one.kind, one.location): one for one in graph.values() if not one.is_installed}.values():
+    samples = {(resource.kind, resource.location): resource for resource in graph.values() if not resource.is_installed}
+    for resource in samples.values():
         with suppress(HightideError):
             await in_thread(resource.observe, session.cloud)
 

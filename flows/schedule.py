@@ -70,5 +70,7 @@ async def book_window(session: Session, replace: str | None = None, skip_preflig
         notes.append("Nobody will be alerted: `window.alerts.notify` names no block.")
     if not await register.has_worker():
         notes.append("No worker is running. Keep `hightide serve`, or your work pool's worker, running until the end.")
-    windows = [Booked(id=one.id, pools=list(one.slices), phases=booking.timetable(settings, one)) for one in booked]
+    windows = [
+        Booked(id=window.id, pools=list(window.slices), phases=booking.timetable(settings, window)) for window in booked
+    ]
     return Schedule(status="scheduled", preflight=preflight.preflight, notes=notes, windows=windows)

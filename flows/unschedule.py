@@ -42,7 +42,7 @@ async def cancel_windows(session: Session, window_id: str | None, pools: str | N
     if begun and pools == "delete" and not evict:
         stays = any(window.is_live and window not in chosen for window in session.state.record.windows.values())
         await in_thread(
-            session.view.refuse_if_in_use, [name for one in begun for name in one.slices] if stays else ["*"]
+            session.view.refuse_if_in_use, [name for window in begun for name in window.slices] if stays else ["*"]
         )
     summary = Summary(status="unscheduled", notes=[] if chosen else ["No window is scheduled."], did_nothing=not chosen)
     for window in reversed(chosen):

@@ -96,7 +96,8 @@ async def _repair(phase: WindowRun) -> None:
     """Delete the dead slices and provision them again, judging them afresh now that the lock is held."""
     session, found = phase.session, await diagnose(phase)
     due, to_delete = await due_for_action(phase, found), await to_recreate(phase, found)
-    if in_queue := [one for one in due if one.state == "dead" and one.slice.name in session.state.record.released]:
+    released = session.state.record.released
+    if in_queue := [health for health in due if health.state == "dead" and health.slice.name in released]:
         for health in in_queue:
             withdraw(session, health.slice, health.reason)
         await update_queue(session)

@@ -46,7 +46,9 @@ async def delete_load_balancers(session: Session, step: ClusterCleanup) -> Outco
     kubernetes = session.cloud.kubernetes
 
     def balanced() -> list[Json]:
-        services = [one for one in kubernetes.items("v1", "Service") if one["spec"].get("type") == "LoadBalancer"]
+        services = [
+            service for service in kubernetes.items("v1", "Service") if service["spec"].get("type") == "LoadBalancer"
+        ]
         return [*services, *kubernetes.items("networking.k8s.io/v1", "Ingress")]
 
     try:

@@ -43,10 +43,16 @@ def pytest_configure(config):
     runpy.run_path(str(GUARD / "sitecustomize.py"))
 
 
-def pytest_collection_finish(session):
+def pytest_collection(session):
     # The collector would visit the libraries' million lasting objects again and again.
-    gc.freeze()
+    gc.disable()
     gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session):
+    gc.freeze()
+    gc.enable()
     # A worker's threads, and the programs that it starts, waste time when they hand work from core to core.
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))

@@ -119,7 +119,7 @@ class Session:
             seen = bucket.observe(self.cloud)
         except Denied:
             listed = [] if bucket.named_by_user else bucket.discover(self.cloud)
-            if bucket.is_ours(self.cloud, next((one.body for one in listed if one.name == bucket.name), {})):
+            if bucket.is_ours(self.cloud, next((found.body for found in listed if found.name == bucket.name), {})):
                 raise
             return False
         return seen is not None and bucket.is_ours(self.cloud, seen)

@@ -7,7 +7,7 @@ variables, a terminal, and `--delete-data`. So it runs the same sequence in a fl
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hightide.cli.output import stderr
 from hightide.cli.progress import board
@@ -51,7 +51,7 @@ def run_flow(
     server: LocalServer | None, name: str, sequence: Callable[..., Awaitable[S]], session: "Session", **options: Any
 ) -> S:
     """Run `sequence(session, **options)` as a flow, and return its summary even if that says failed."""
-    from prefect import flow
+    from prefect import State, flow
 
     from hightide.tasks.artifacts import publish_summary, refresh_status
     from hightide.tasks.flow_runs import final_state, name_run
@@ -77,7 +77,7 @@ def run_flow(
     apis.load_in_background(apis.GKE, apis.PROJECTS)
     try:
         with talking_to(server), board.live():
-            state = asyncio.run(command(return_state=True))
+            state: State[S] = asyncio.run(cast(Any, command(return_state=True)))
             if not endings:
                 raise NoServer(f"Prefect could not run the flow, which ended {state.name}: {state.message}")
     except NoServer:

@@ -57,15 +57,15 @@ def removed_from_config(session: Session, graph: Graph) -> list[Resource]:
     """List what an earlier run created and this configuration no longer has."""
     record, window = session.state.record, session.window
     gone = [from_created(created) for key, created in record.created.items() if key not in graph]
-    gone += [one for one in _unrecorded_pools(session, graph) if one.key not in record.created]
-    others = [one for one in record.windows.values() if one.is_live and one.id != (window and window.id)]
+    gone += [resource for resource in _unrecorded_pools(session, graph) if resource.key not in record.created]
+    others = [other for other in record.windows.values() if other.is_live and other.id != (window and window.id)]
     if others:
         # The rest may be the other windows'.
-        theirs = {name for one in others for name in one.slices}
+        theirs = {name for window in others for name in window.slices}
         return [
-            one
-            for one in gone
-            if one.kind == "node_pool" and one.name in (window.slices.keys() - theirs if window else ())
+            resource
+            for resource in gone
+            if resource.kind == "node_pool" and resource.name in (window.slices.keys() - theirs if window else ())
         ]
     return sparing_data(session.cloud, gone)
 
@@ -74,11 +74,12 @@ def _unrecorded_pools(session: Session, graph: Graph) -> list[Resource]:
     cluster = Cluster(session.config.cluster_name, location=session.config.location)
     pools = cluster.pools(session.cloud, cluster.observe(session.cloud) or {})
     ours = [
-        one
-        for one in pools
-        if one.is_ours(session.cloud, one.body) and one.name != session.config.cluster.system_pool.name
+        node_pool
+        for node_pool in pools
+        if node_pool.is_ours(session.cloud, node_pool.body)
+        and node_pool.name != session.config.cluster.system_pool.name
     ]
-    return [one for one in ours if one.key not in graph]
+    return [resource for resource in ours if resource.key not in graph]
 
 
 def to_replace(graph: Graph, names: Sequence[str]) -> list[Resource]:
@@ -87,7 +88,7 @@ def to_replace(graph: Graph, names: Sequence[str]) -> list[Resource]:
     for name in names:
         matches = {key for key, one in graph.items() if name in (key, one.name)}
         if not matches:
-            raise InputError(f"{given}: {unknown('resource', name, (one.name for one in graph.values()))}")
+            raise InputError(f"{given}: {unknown('resource', name, (resource.name for resource in graph.values()))}")
         if len(matches) > 1:
             raise InputError(f"{given}: `{name}` could be {' or '.join(sorted(matches))}; give one of these")
         if any(graph[key].attached for key in matches):
@@ -95,7 +96,7 @@ def to_replace(graph: Graph, names: Sequence[str]) -> list[Resource]:
         keys |= matches
     replaced = dependants(graph, keys)
     found = [one for key, one in graph.items() if key in replaced]
-    if data := [one.key for one in found if one.holds_data]:
+    if data := [resource.key for resource in found if resource.holds_data]:
         raise InputError(f"{given} would delete the data in {', '.join(data)}. Only `down --delete-data` does that.")
     return found
 
@@ -104,10 +105,10 @@ def _moved_cluster(session: Session) -> str | None:
     """Say so if the cluster runs under another name or in another place, where `up` would build a second one."""
     record = session.state.record
     here = session.config.cluster_name, session.config.location
-    for one in (from_created(created) for created in record.created.values() if created.kind == "cluster"):
-        if (one.name, one.location) != here and one.observe(session.cloud):
+    for resource in (from_created(created) for created in record.created.values() if created.kind == "cluster"):
+        if (resource.name, resource.location) != here and resource.observe(session.cloud):
             return (
-                f"it runs as {one.name} in {one.location}, and a cluster can be neither renamed nor moved; "
+                f"it runs as {resource.name} in {resource.location}, and a cluster can be neither renamed nor moved; "
                 "run `hightide down` with the earlier configuration first, which keeps the data"
             )
     return None
@@ -121,7 +122,7 @@ async def find_obstacles(session: Session, replacing: Sequence[str]) -> dict[str
     if reason := await in_thread(_moved_cluster, session):
         return {f"cluster/{config.cluster_name}": reason}
     graph = build_graph(config, inputs_of(session))
-    replaced = {one.key for one in to_replace(graph, replacing)}
+    replaced = {resource.key for resource in to_replace(graph, replacing)}
     found = {}
     for key, one in (await assess_all(session, without_kubernetes(graph))).items():
         changes = one.changes if isinstance(one, Assessment) and key not in replaced else []
@@ -142,7 +143,9 @@ async def assess_all(session: Session, graph: Graph) -> dict[str, Assessment | C
 
     async def look(resource: Resource) -> None:
         holders = [found.get(need) for need in resource.needs if need in holding]
-        if resource.kind != "cluster" and any(isinstance(one, Assessment) and one.state == "absent" for one in holders):
+        if resource.kind != "cluster" and any(
+            isinstance(holder, Assessment) and holder.state == "absent" for holder in holders
+        ):
             found[resource.key] = Assessment("absent")
         elif resource.in_cluster and unreachable:
             found[resource.key] = unreachable[0]
@@ -154,14 +157,18 @@ async def assess_all(session: Session, graph: Graph) -> dict[str, Assessment | C
 
     unreachable: list[CloudError] = []
     await asyncio.gather(*map(look, holding.values()))
-    first = next((one for one in graph.values() if one.in_cluster), None)
+    first = next((resource for resource in graph.values() if resource.in_cluster), None)
     await asyncio.gather(
-        *(look(one) for one in graph.values() if one.key not in found and (one is first or not one.in_cluster))
+        *(
+            look(resource)
+            for resource in graph.values()
+            if resource.key not in found and (resource is first or not resource.in_cluster)
+        )
     )
     # One object tells whether the cluster answers; otherwise each would wait out its own retries.
     if first and isinstance(error := found[first.key], CloudError):
         unreachable.append(error)
-    await asyncio.gather(*(look(one) for one in graph.values() if one.key not in found))
+    await asyncio.gather(*(look(resource) for resource in graph.values() if resource.key not in found))
     return {key: found[key] for key in graph}
 
 
@@ -176,18 +183,20 @@ async def find_changes(session: Session, replacing: Sequence[str] = (), cloud_on
     naming = await in_thread(with_sub_blocks, session.cloud, config, inputs.naming, True)
     graph = build_graph(config, replace(inputs, naming=naming))
     gone = await in_thread(removed_from_config, session, graph)
-    replaced = {one.key for one in to_replace(graph, replacing)}
+    replaced = {resource.key for resource in to_replace(graph, replacing)}
     assessed = await assess_all(session, without_kubernetes(graph) if cloud_only else graph)
     entries = [_planned(graph[key], found, key in replaced) for key, found in assessed.items()]
-    refusals = {f"node_pool/{one.name}": NO_SUB_BLOCK for one in slices(config, naming) if not one.is_placed}
+    refusals = {f"node_pool/{slice_.name}": NO_SUB_BLOCK for slice_ in slices(config, naming) if not slice_.is_placed}
     if reason := await in_thread(_moved_cluster, session):
         refusals[f"cluster/{config.cluster_name}"] = reason
     for entry in entries:
         if reason := refusals.get(f"{entry.kind}/{entry.name}"):
             entry.action, entry.detail = "refuse", reason
-    for one in (one for one in gone if not (cloud_only and one.in_cluster)):
-        action, detail = ("keep", "it holds data, and goes on billing") if one.holds_data else ("delete", _cost(one))
-        entries.append(Planned(kind=one.kind, name=one.name, action=action, detail=detail))
+    for resource in [left for left in gone if not (cloud_only and left.in_cluster)]:
+        action, detail = (
+            ("keep", "it holds data, and goes on billing") if resource.holds_data else ("delete", _cost(resource))
+        )
+        entries.append(Planned(kind=resource.kind, name=resource.name, action=action, detail=detail))
     changes = [entry for entry in entries if entry.action not in ("none", "keep")]
     blocked = any(entry.action in ("refuse", "unknown") for entry in changes)
     status = "blocked" if blocked else "changes" if changes else "unchanged"
@@ -207,18 +216,18 @@ def _planned(resource: Resource, found: Assessment | CloudError, replaced: bool)
     entry.action, entry.detail = _ACTIONS.get(found.state, "refuse"), found.detail
     entry.fields = [
         FieldChange(
-            path=one.path,
-            found=one.found,
-            wanted=one.wanted,
+            path=difference.path,
+            found=difference.found,
+            wanted=difference.wanted,
             in_place=bool(change.apply),
             restarts_nodes=bool(change.restarts),
         )
         for change in found.changes
-        for one in change.differences
+        for difference in change.differences
     ]
     if replaced and found.state not in ("absent", "foreign") and not resource.attached:
         entry.action, entry.detail = "replace", _cost(resource)
-    elif not all(one.in_place for one in entry.fields):
+    elif not all(field.in_place for field in entry.fields):
         entry.action, entry.detail = "refuse", fixed_at_creation(resource)
     elif found.state == "missing":
         entry.detail = "it is marked `existing`, but does not exist"

@@ -21,8 +21,8 @@ def slices_of(session: Session) -> list[Slice]:
 
 
 def graph_inputs(record: Record, config: Config, window: WindowRecord | None) -> GraphInputs:
-    live = [one for one in record.windows.values() if one.is_live]
-    hold = any(one.state == "draining" for one in live) and not any(one.state == "open" for one in live)
+    live = [window for window in record.windows.values() if window.is_live]
+    hold = any(window.state == "draining" for window in live) and not any(window.state == "open" for window in live)
     suffix = window.suffix if window else ""
     naming = Naming(suffix, _choices(record, config, suffix))
     return GraphInputs(naming, [_exclusion(config, window)] if window else [], record.released, hold)
@@ -41,7 +41,7 @@ def _exclusion(config: Config, window: WindowRecord) -> MaintenanceExclusion:
 
 def _choices(record: Record, config: Config, suffix: str) -> dict[str, SubBlocks]:
     """Return the recorded sub-blocks, less those of pools that have left the configuration, which are free again."""
-    suffixes = {"", suffix, *(one.suffix for one in record.windows.values())}
+    suffixes = {"", suffix, *(window.suffix for window in record.windows.values())}
     in_use = {Naming(suffix).choice_key(pool) for pool in config.pools if pool.sub_blocks == "auto"}
     return {
         key: chosen

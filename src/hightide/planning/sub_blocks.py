@@ -44,17 +44,22 @@ def _choose(
 ) -> SubBlocks:
     """Choose `count` sub-blocks. A node pool that exists stays where it is, even if the record has lost it."""
     live, blocks = _pinned_pools(cloud, config), _unclaimed(cloud, config, pool, taken)
-    configured = {one.name for one in config.pools} - {pool.name}
+    configured = {other.name for other in config.pools} - {pool.name}
 
     def is_settled(block: SubBlock) -> bool:
-        return node_pool_name(pool, f"-{block.key}", suffix) in {one["name"] for one in live[block.path]}
+        return node_pool_name(pool, f"-{block.key}", suffix) in {node_pool["name"] for node_pool in live[block.path]}
 
     def free_hosts(block: SubBlock) -> int:
-        leaving = [one for one in live[block.path] if at(one, "config.labels", {}).get(POOL_LABEL) not in configured]
-        return block.free_hosts + sum(sum(zone_sizes(cloud, one)) for one in leaving if removes)
+        leaving = [
+            node_pool
+            for node_pool in live[block.path]
+            if at(node_pool, "config.labels", {}).get(POOL_LABEL) not in configured
+        ]
+        return block.free_hosts + sum(sum(zone_sizes(cloud, node_pool)) for node_pool in leaving if removes)
 
     settled = list(filter(is_settled, blocks))
-    best = [*settled, *(one for one in blocks if one not in settled and free_hosts(one) >= pool.max_nodes)][:count]
+    with_room = [block for block in blocks if block not in settled and free_hosts(block) >= pool.max_nodes]
+    best = [*settled, *with_room][:count]
     for block in (block for block in best if not block.healthy and block not in settled):
         log.warning("%s takes the degraded sub-block %s, as too few healthy ones are free.", pool.name, block.path)
     return {block.key: block.path for block in best}
@@ -83,9 +88,11 @@ def _pinned_pools(cloud: Cloud, config: Config) -> defaultdict[str, list[Json]]:
     """Return our node pools as they are now, by the part of a reservation that they name."""
     cluster = Cluster(config.cluster_name, location=config.location)
     found = defaultdict(list)
-    for one in cluster.pools(cloud, cluster.observe(cloud) or {}):
-        for text in at(one.body, "config.reservationAffinity.values", []) if one.is_ours(cloud, one.body) else []:
-            found[_within_owner(ReservationPath.parse(text))].append(one.body)
+    for node_pool in cluster.pools(cloud, cluster.observe(cloud) or {}):
+        if not node_pool.is_ours(cloud, node_pool.body):
+            continue
+        for text in at(node_pool.body, "config.reservationAffinity.values", []):
+            found[_within_owner(ReservationPath.parse(text))].append(node_pool.body)
     return found
 
 

@@ -86,7 +86,9 @@ class Teardown:
             for cluster in clusters
             if cluster.path(cloud) == self.session.config.cluster_path and not self._refusal(cluster)
         ]
-        search = Leftovers("cleanup/leftovers", vpcs, self.cluster_ids, needs=tuple(one.key for one in clusters))
+        search = Leftovers(
+            "cleanup/leftovers", vpcs, self.cluster_ids, needs=tuple(cluster.key for cluster in clusters)
+        )
         plan = TeardownPlan([], cleanup, [], [search] if vpcs or self.cluster_ids else [], [])
         removed_first = removal_needs(self.to_delete)
         for resource in self.to_delete:
@@ -103,7 +105,10 @@ class Teardown:
     def result(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return what was kept and what remains, each by key with the reason."""
         kept, outcomes = dict(self.kept), self.outcomes
-        remaining = {one.key: outcomes[one.key].detail if one.key in outcomes else "" for one in self.to_delete}
+        remaining = {
+            resource.key: outcomes[resource.key].detail if resource.key in outcomes else ""
+            for resource in self.to_delete
+        }
         remaining |= {key: one.detail for key, one in outcomes.items() if one.state == "failed" and key not in kept}
         for resource in self._expected():
             if reason := self.found.unknown.get(resource.key):

@@ -29,11 +29,13 @@ def shrunk(config: Config) -> tuple[Config, list[str]]:
     kept_pools = [None, *(pool["name"] for pool in data["pools"])]
     # Lustre and Filestore cost more than the slice, and existing data is not for a trial to write to.
     cheap = [
-        one for one in data.get("storage", []) if one["kind"] in ("bucket", "hyperdisk") and not one.get("existing")
+        volume
+        for volume in data.get("storage", [])
+        if volume["kind"] in ("bucket", "hyperdisk") and not volume.get("existing")
     ]
-    left_out += [f"volume {one['name']}" for one in data.get("storage", []) if one not in cheap]
-    data["storage"] = [_without(one, "bucket", "instance", "protect") for one in cheap]
-    names = {one["name"] for one in cheap}
+    left_out += [f"volume {volume['name']}" for volume in data.get("storage", []) if volume not in cheap]
+    data["storage"] = [_without(volume, "bucket", "instance", "protect") for volume in cheap]
+    names = {volume["name"] for volume in cheap}
     jobs = [
         job for job in data.get("jobs", []) if job.get("pool") in kept_pools and set(job.get("volumes", [])) <= names
     ]

@@ -87,8 +87,8 @@ async def read_report(session: Session, window_id: str | None = None) -> Report:
     windows = dict(sorted((await session.read()).windows.items()))
     if window_id and window_id not in windows:
         raise InputError(f"{option('window')}: {unknown('window', window_id, windows)}")
-    used = [one for one in windows.values() if one.state != "cancelled" or one.timeline]
-    ledgers = [ledger_of(one) for one in ([windows[window_id]] if window_id else used)]
+    used = [window for window in windows.values() if window.state != "cancelled" or window.timeline]
+    ledgers = [ledger_of(window) for window in ([windows[window_id]] if window_id else used)]
     return Report(name=session.config.name, simulated=session.cloud.connection.simulated, windows=ledgers)
 
 

@@ -24,7 +24,11 @@ def of_summary(title: str, summary: Summary) -> str:
     text = f"# {plain(title)}: {summary.status}\n\n" + "".join(f"{plain(note)}\n\n" for note in summary.notes)
     for window in summary.windows if isinstance(summary, Schedule) else ():
         text += table(f"Window {window.id}", ["Phase", "Starts"], window.timetable)
-    findings = ((one.kind, one.target, one.status, one.reason) for one in summary.preflight if one.status != "passed")
+    findings = (
+        (check.kind, check.target, check.status, check.reason)
+        for check in summary.preflight
+        if check.status != "passed"
+    )
     text += table("Preflight", ["Topic", "Target", "Status", "Reason"], findings)
     checks = (
         (check.kind, check.target, check.status + " (simulated)" * check.simulated, figures(check), check.reason)

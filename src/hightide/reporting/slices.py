@@ -62,12 +62,10 @@ def slice_status(
 
 
 def _not_ready_since(node: Json) -> datetime | None:
-    conditions = [
-        one for one in at(node, "status.conditions", []) if one["type"] == "Ready" and one["status"] != "True"
-    ]
-    return next(
-        (datetime.fromisoformat(one["lastTransitionTime"]) for one in conditions if one.get("lastTransitionTime")), None
-    )
+    for condition in at(node, "status.conditions", []):
+        if condition["type"] == "Ready" and condition["status"] != "True" and condition.get("lastTransitionTime"):
+            return datetime.fromisoformat(condition["lastTransitionTime"])
+    return None
 
 
 def next_outside_a_window(status: SliceStatus) -> str:

@@ -91,8 +91,13 @@ class Status(BaseModel):
     @property
     def window_rows(self) -> list[tuple[str, str, str, str]]:
         return [
-            (one.id, one.state, f"{in_utc(one.start)} to {in_utc(one.end)}", "repairs paused" * one.repairs_paused)
-            for one in self.windows
+            (
+                window.id,
+                window.state,
+                f"{in_utc(window.start)} to {in_utc(window.end)}",
+                "repairs paused" * window.repairs_paused,
+            )
+            for window in self.windows
         ]
 
 
@@ -135,7 +140,9 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
         resources=[lines[key] for key in graph],
         slices=states,
         checks=checks,
-        windows=[one.model_copy(update={"timeline": []}) for one in record.windows.values() if one.is_unfinished],
+        windows=[
+            window.model_copy(update={"timeline": []}) for window in record.windows.values() if window.is_unfinished
+        ],
         connect=session.cloud.connection.connect_command(config),
         jobs=job_manifests(config, all_slices),
         rdma=rdma_interfaces(config),
@@ -150,8 +157,8 @@ async def status_after_run(session: Session) -> Status:
         if progress.state in _AS_LEFT and time.monotonic() - progress.time < _JUST_SEEN_SECONDS
     }
     created = session.state.record.created.values()
-    if any(one.kind == Cluster.kind for one in created) and not any(
-        KINDS[one.kind].in_cluster for one in created if one.kind in KINDS
+    if any(entry.kind == Cluster.kind for entry in created) and not any(
+        KINDS[entry.kind].in_cluster for entry in created if entry.kind in KINDS
     ):
         inside = (
             key for key, resource in build_graph(session.config, inputs_of(session)).items() if resource.in_cluster
@@ -194,7 +201,8 @@ def _slices(
         if window and settings and slice_.name in window.slices:
             grace = timedelta(seconds=session.cloud.connection.scaled(settings.repair.grace.total_seconds()))
             alike = all_fail_alike(
-                [one.failure for one in states if one.failure and one.name in window.slices], len(window.slices)
+                [status.failure for status in states if status.failure and status.name in window.slices],
+                len(window.slices),
             )
             state.next = next_in_a_window(state, slice_, record.windows.get(window.id, window), settings, grace, alike)
         else:

@@ -44,13 +44,13 @@ class Summary(BaseModel):
 
     @property
     def problems(self) -> list[str]:
-        failed = [f"{one.kind}/{one.name}: {one.detail}" for one in self.resources if one.state == "failed"]
+        failed = [f"{line.kind}/{line.name}: {line.detail}" for line in self.resources if line.state == "failed"]
         failed += [
-            f"{one.kind} of {one.target}: {one.reason}"
-            for one in self.preflight + self.checks
-            if one.status == "failed"
+            f"{check.kind} of {check.target}: {check.reason}"
+            for check in self.preflight + self.checks
+            if check.status == "failed"
         ]
-        return failed or [f"{one.kind}/{one.name} remains: {one.detail}" for one in self.remaining]
+        return failed or [f"{line.kind}/{line.name} remains: {line.detail}" for line in self.remaining]
 
 
 class Booked(BaseModel):
@@ -120,7 +120,10 @@ def summarize(plan: Plan, outcomes: Mapping[str, Outcome]) -> Summary:
         status="ready" if not failed else "degraded" if failed < {*slice_of.values()} else "failed",
         checks=[check for outcome in outcomes.values() for check in outcome.checks],
         resources=lines(outcomes),
-        kept=[Line.of(one.key, "kept", "no longer configured; it holds data and goes on billing") for one in plan.kept],
+        kept=[
+            Line.of(resource.key, "kept", "no longer configured; it holds data and goes on billing")
+            for resource in plan.kept
+        ],
         notes=[f"Left as it is: {key}: {text}" for key, outcome in outcomes.items() for text in outcome.left_out],
         did_nothing=all(outcome.state in ("unchanged", "attached") for outcome in outcomes.values()),
     )

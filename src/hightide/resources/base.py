@@ -30,7 +30,7 @@ def marked_labels(config: Config, protect: bool | None = None) -> dict[str, str]
 
 @dataclass(frozen=True)
 class Change:
-    """One write. Without `apply`, the differences can be mended only by re-creating the resource."""
+    """One write. Without `apply`, the differences can be corrected only by re-creating the resource."""
 
     differences: Sequence[Difference]
     apply: Callable[[], Operation | None] | None
@@ -174,7 +174,7 @@ class Resource:
         """One change per update that has a difference under one of its paths, and one for what none can mend."""
         changes = []
         for paths, update in updates.items():
-            if mended := [one for one in found if one.is_under(*paths)]:
-                changes.append(Change(mended, update))
-                found = [one for one in found if one not in mended]
+            if covered := [one for one in found if one.is_under(*paths)]:
+                changes.append(Change(covered, update))
+                found = [one for one in found if one not in covered]
         return [*changes, Change(found, None)] if found else changes

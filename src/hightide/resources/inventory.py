@@ -88,11 +88,13 @@ def needed_by_data(resources: Iterable[Resource], data: Iterable[Resource]) -> d
     return {one.key: system.key for one in resources for system in file_systems if rests_on(system, one)}
 
 
-def sparing_data(cloud: Cloud, departed: list[Resource]) -> list[Resource]:
+def sparing_data(cloud: Cloud, removed_from_config: list[Resource]) -> list[Resource]:
     """A file system that has left the configuration is kept, and so is its way in."""
-    systems = [replace(one, body=one.observe(cloud) or {}) for one in departed if isinstance(one, FileSystem)]
-    needed = needed_by_data(departed, systems)
-    return [one for one in departed if one.key not in needed]
+    systems = [
+        replace(one, body=one.observe(cloud) or {}) for one in removed_from_config if isinstance(one, FileSystem)
+    ]
+    needed = needed_by_data(removed_from_config, systems)
+    return [one for one in removed_from_config if one.key not in needed]
 
 
 def removal_needs(resources: Iterable[Resource]) -> dict[str, list[str]]:

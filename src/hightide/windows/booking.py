@@ -160,9 +160,9 @@ def _enter(record: Record, config: Config, window: WindowRecord, predecessor: Wi
         window.suffix = f"-w{digest(window.id, 4)}"
     window.own(slices(config, Naming(window.suffix, record.sub_blocks)))
     record.windows[window.id] = window
-    finished = sorted((one for one in record.windows.values() if not one.is_unfinished), key=lambda one: one.end)
-    for one in finished[:-FINISHED_WINDOWS_KEPT]:
-        del record.windows[one.id]
+    finished = [other for other in record.windows.values() if not other.is_unfinished]
+    for oldest in sorted(finished, key=lambda other: other.end)[:-FINISHED_WINDOWS_KEPT]:
+        del record.windows[oldest.id]
 
 
 def unfinished_windows(record: Record, window_id: str | None) -> list[WindowRecord]:

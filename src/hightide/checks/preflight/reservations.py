@@ -34,7 +34,7 @@ async def check(context: PreflightContext) -> list[Check]:
 
 async def _check(context: PreflightContext, path: ReservationPath, zone: str, slices: list[Slice]) -> list[Check]:
     target, pool = f"reservation/{path.name}", slices[0].pool
-    # First, so that a pool of ours that goes meanwhile is not taken for a stranger's use.
+    # First, so that a pool of ours that goes meanwhile is not taken for someone else's use.
     await context.our_pools
     try:
         seen = await context.once(reservation, context.cloud.google, path, zone)
