@@ -144,7 +144,7 @@ def test_a_running_job_lets_live_changes_through_and_holds_up_restarts_until_evi
     before = len(sandbox.requests())
     for settings in {"labels": {"team": "ml"}}, {"taints": [{"key": "team"}]}, {"disk": {"size_gb": 200}}, {"nodes": 1}:
         (problem,) = up(edited(**settings)).problems
-        assert "default/training. Give --evict" in problem
+        assert "default/training. Use `--evict`" in problem
     assert rig.writes(sandbox.requests()[before:]) == []
     assert rig.kubernetes_of(grown).get(pod)["status"]["phase"] == "Running"
 

@@ -145,7 +145,8 @@ class Countdown(Wire):
         self.nth, self.when = nth, when
 
     def is_due(self, point):
-        return (point.write, point.nth, point.when) == ("Kubernetes", self.nth, self.when)
+        # Writes that are in flight together can carry the count past the nth before another begins.
+        return (point.write, point.when) == ("Kubernetes", self.when) and point.nth >= self.nth
 
 
 @pytest.fixture

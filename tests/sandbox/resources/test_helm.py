@@ -115,7 +115,7 @@ def test_a_release_whose_run_died_is_mended_if_it_is_ours(sandbox, spy, tmp_path
     before = die_in(
         lambda: app.session.cloud.helm.install("theirs", "default", app.release("own").body, {"a": "b"}), "own"
     )
-    with pytest.raises(Refused, match="without this cluster's mark"):
+    with pytest.raises(Refused, match="without this cluster's `hightide-owner` label"):
         app.ensure("own")
     assert asyncio.run(app.session.reconciler(evict=True).remove(app.release("own"))).state == "untouched"
     assert (app.status, verbs(before)) == ("pending-install", [])
