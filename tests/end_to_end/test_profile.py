@@ -5,10 +5,12 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from hightide.spec.loading import as_data
+from hightide.state.record import now
 from tests.rig import config_of
 
 UNSET = {"PREFECT_API_URL": None, "PREFECT_API_AUTH_STRING": None}
@@ -34,7 +36,8 @@ def test_the_profiles_server_gets_the_run_and_no_local_one_starts(google, prefec
 
 @pytest.mark.soak
 def test_a_local_server_with_booked_runs_goes_before_the_profile(prefect, cli, laptop, tmp_path):
-    times = "--start", "2099-01-01T09:00Z", "--end", "2099-01-02T09:00Z"
+    start = now().replace(microsecond=0) + timedelta(days=1)
+    times = "--start", start.isoformat(), "--end", (start + timedelta(days=1)).isoformat()
     try:
         assert cli("schedule", "tpu7x", "--sandbox", *times, env=laptop | {"PREFECT_API_URL": ""}).returncode == 0
         done = cli("unschedule", "example-project/tpu7x", "--sandbox", env=laptop)

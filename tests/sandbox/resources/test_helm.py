@@ -117,7 +117,7 @@ def test_a_release_whose_run_died_is_mended_if_it_is_ours(sandbox, spy, tmp_path
     )
     with pytest.raises(Refused, match="without this cluster's `hightide-owner` label"):
         app.ensure("own")
-    assert asyncio.run(app.session.reconciler(evict=True).remove(app.release("own"))).state == "untouched"
+    assert asyncio.run(app.session.evicting().reconciler.remove(app.release("own"))).state == "untouched"
     assert (app.status, verbs(before)) == ("pending-install", [])
 
 
