@@ -105,7 +105,7 @@ class Google:
         return self.guarded(lambda: self._call(api, method, request))
 
     def http_read(self, service: str, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
-        """Read through the JSON API, for calls that Google's clients lack or cannot make with plain JSON."""
+        """Read through the JSON API, where Google's client lacks the call, hides fields or is slow to import."""
         return self.retried(lambda: self._http(service, verb, path, body, query))
 
     def http_pages(self, service: str, path: str, **query: Any) -> list[Json]:

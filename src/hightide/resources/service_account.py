@@ -40,10 +40,7 @@ class ServiceAccount(Resource):
 
     @classmethod
     def discover(cls, cloud: Cloud) -> list[Self]:
-        path = f"v1/projects/{cloud.project}/serviceAccounts"
-        pages = [cloud.google.http_read("iam", "GET", path, pageSize=100)]
-        while token := pages[-1].get("nextPageToken"):
-            pages.append(cloud.google.http_read("iam", "GET", path, pageSize=100, pageToken=token))
+        pages = cloud.google.http_pages("iam", f"v1/projects/{cloud.project}/serviceAccounts", pageSize=100)
         return [cls(one["email"], one) for page in pages for one in page.get("accounts", [])]
 
     def observe(self, cloud: Cloud) -> Json | None:
