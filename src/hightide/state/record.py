@@ -1,7 +1,7 @@
 """The record: what hightide remembers of a cluster between runs. The cloud stays the truth about what exists."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,7 +15,22 @@ FORMAT = 1
 CheckStatus = Literal["passed", "failed", "skipped", "unverified", "warning"]
 """The last two are preflight's."""
 WindowState = Literal["scheduled", "staged", "open", "draining", "closing", "closed", "cancelled"]
-SliceState = Literal["waiting", "starting", "validating", "usable", "dead", "repairing", "draining", "gone"]
+SliceState = Literal[
+    "waiting",
+    "starting",
+    "validating",
+    "usable",
+    "unchecked",
+    "dead",
+    "repairing",
+    "unknown",
+    "absent",
+    "draining",
+    "gone",
+]
+"""`waiting`: Google has no capacity. `unknown`: hightide looked and could not see. `absent`: no run was looking."""
+SILENT_AFTER = timedelta(minutes=5)
+"""A watch that has not been heard from for this long is absent."""
 
 
 def now() -> datetime:
@@ -95,6 +110,8 @@ class WindowRecord(Stored):
     repairs: dict[str, int] = Field(default_factory=dict)
     opened: bool = False
     """Everything but the slices has come up."""
+    watched: datetime | None = None
+    """When a run last looked at the slices, to within two minutes."""
     repairs_paused: bool = False
     alerted: dict[str, str] = Field(default_factory=dict)
     """The latest alert on each topic."""
