@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Collection
 from ipaddress import IPv4Network
 from itertools import combinations
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -20,6 +21,7 @@ from hightide.spec.network import (
     usable_addresses,
 )
 from hightide.spec.pool import MAX_NODE_POOLS, Pool
+from hightide.spec.problems import InputError
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.software import Addons, Checks, Install, Job, RayCluster
 from hightide.spec.storage import BucketVolume, DiskVolume, FilestoreVolume, LustreVolume, Storage
@@ -87,6 +89,26 @@ class Config(Model):
     """A registry that holds every default image and chart as MIRROR/ORIGINAL-HOST/PATH."""
     state_bucket: BucketName | None = None
     """The bucket for the cluster's lock and saved state; by default derived from `project` and `name`."""
+
+    def on_reservation(self, future: str, reservation: str, chain: Collection[str]) -> Self:
+        """Return the configuration for one future reservation. Pools that name any of the chain get its reservation."""
+        target = ReservationPath.parse(reservation)
+
+        def moved(pool: Pool) -> Pool:
+            path = ReservationPath.parse(pool.reservation) if pool.reservation else target
+            if path.name not in chain or path.name == target.name:
+                return pool
+            if path.block or isinstance(pool.sub_blocks, dict):
+                raise InputError(
+                    f"The pool {pool.name} names blocks of {path.name}, which {target.name} does not have. "
+                    "Use `sub_blocks: auto`, or a file for each reservation."
+                )
+            return pool.model_copy(
+                update={"reservation": str(ReservationPath(target.name, target.project or path.project))}
+            )
+
+        window = self.window and self.window.model_copy(update={"future_reservation": future})
+        return self.model_copy(update={"window": window, "pools": list(map(moved, self.pools))})
 
     @property
     def region(self) -> str:

@@ -1,6 +1,7 @@
 """From what the user names, or pastes, to a configuration."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -13,10 +14,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
-from hightide.spec.config import Config
+from hightide.spec.config import Config, digest
 from hightide.spec.document import MAX_BYTES, Document, parse_document, parse_documents, read_bytes, read_document
 from hightide.spec.model import Model, unknown, validate
 from hightide.spec.problems import InputError, Problem
+from hightide.spec.reservations import ReservationPath
 from hightide.spec.software import is_kubernetes_object
 from hightide.spec.values import Json
 
@@ -75,6 +77,20 @@ def as_data(config: Config) -> Json:
     """The shortest data that reads back as this configuration."""
     data: Json = _in_reading_order(config, config.model_dump(mode="json", exclude_defaults=True))
     return data
+
+
+def as_frozen(config: Config) -> str:
+    """Return a configuration as JSON that no limit on users' files applies to."""
+    return json.dumps(as_data(config), separators=(",", ":"))
+
+
+def from_frozen(content: bytes | str) -> Config:
+    return Config.model_validate(json.loads(content))
+
+
+def frozen_name(config: Config) -> str:
+    """Return a name that is the same for equal configurations, in whatever order their keys were written."""
+    return digest(json.dumps(as_data(config), sort_keys=True), 20)
 
 
 def _in_reading_order(value: object, data: Any) -> Any:
@@ -179,6 +195,10 @@ def _with_window(config: Config, flags: Mapping[str, str]) -> Config:
     times = {"future_reservation", "start", "end", "cron", "duration", "timezone"}
     kept = {key: value for key, value in data.get("window", {}).items() if not (key in times and times & flags.keys())}
     try:
-        return validate(Config, Document("", data | {"window": kept | dict(flags)}))
+        flagged = validate(Config, Document("", data | {"window": kept | dict(flags)}))
     except InputError as error:
         raise InputError(Problem(problem.message) for problem in error.problems) from None
+    if config.window and flagged.window and (chosen := flagged.window.future_reservations):
+        chain = {ReservationPath.parse(text).name for text in config.window.future_reservations}
+        return flagged.on_reservation(chosen[0], chosen[0], chain)
+    return flagged

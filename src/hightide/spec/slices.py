@@ -7,6 +7,8 @@ from hightide.spec.config import LONGEST_POOL_NAME, Config, fit
 from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath
 
+UNCHOSEN = "-unchosen-"
+"""In the name of a slice whose sub-block is still to be chosen."""
 SubBlocks = dict[str, str]
 """Paths of sub-blocks, by the key that ends their node pool's name."""
 
@@ -20,6 +22,8 @@ class Slice:
     zones: tuple[str, ...]
     reservation: ReservationPath | None
     sub_block_key: str | None = None
+    stem: str = ""
+    """Its name before a window's suffix is added and the whole is shortened."""
 
     @property
     def nodes(self) -> int:
@@ -63,7 +67,7 @@ def _slices_of(config: Config, pool: Pool, naming: Naming) -> list[Slice]:
 
     def one(ending: str, reservation: ReservationPath | None, key: str | None = None) -> Slice:
         name = node_pool_name(pool, ending, naming.suffix)
-        return Slice(name, pool, tuple(config.zones_of(pool)), reservation, key)
+        return Slice(name, pool, tuple(config.zones_of(pool)), reservation, key, pool.name + ending)
 
     pinned = naming.sub_blocks.get(naming.choice_key(pool)) if pool.sub_blocks == "auto" else pool.sub_blocks
     if whole and pool.sub_blocks:
@@ -71,6 +75,6 @@ def _slices_of(config: Config, pool: Pool, naming: Naming) -> list[Slice]:
         placed = [
             one(f"-{key}", replace(whole, block=at.block, sub_block=at.sub_block), key) for key, at in paths.items()
         ]
-        unplaced = [one(f"-unchosen-{index}", whole) for index in range(len(placed), pool.node_pools)]
+        unplaced = [one(f"{UNCHOSEN}{index}", whole) for index in range(len(placed), pool.node_pools)]
         return placed[: pool.node_pools] + unplaced
     return [one(f"-{index}", whole) for index in range(pool.count)] if pool.count else [one("", whole)]

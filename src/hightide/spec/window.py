@@ -6,7 +6,7 @@ from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from hightide.spec.model import Model, Rules
 from hightide.spec.reservations import Reservation
@@ -28,6 +28,21 @@ def _cron(expression: str) -> str:
     return expression
 
 
+def occurrences(
+    cron: str, timezone: str, duration: timedelta, starting_after: datetime
+) -> Iterator[tuple[datetime, datetime]]:
+    """Yield the starts and ends of a recurrence, in UTC so that durations hold across daylight-saving changes."""
+    for start in CronSim(cron, starting_after.astimezone(ZoneInfo(timezone))):
+        yield start.astimezone(UTC), start.astimezone(UTC) + duration
+
+
+OneOrMoreReservations = Annotated[
+    Annotated[Reservation, Tag("<one>")]
+    | Annotated[list[Reservation], Field(min_length=1, max_length=30), Tag("<list>")],
+    Discriminator(lambda value: "<list>" if isinstance(value, list) else "<one>"),
+]
+
+
 class Repair(Model):
     grace: Duration = parse_duration("20m")
     """How long GKE gets to repair a dead slice before hightide re-creates it."""
@@ -47,8 +62,8 @@ class Alerts(Model):
 
 
 class Window(Model):
-    future_reservation: Reservation | None = None
-    """A calendar-mode future reservation, which gives the start and the end."""
+    future_reservation: OneOrMoreReservations | None = None
+    """A calendar-mode future reservation, which gives the start and the end; or a list, with a window for each."""
     start: Time | None = None
     """With its UTC offset."""
     end: Time | None = None
@@ -60,7 +75,7 @@ class Window(Model):
     timezone: Annotated[Text, AfterValidator(_time_zone)] | None = None
     """An IANA name, for `cron`."""
     ahead: Annotated[Positive, Field(le=30)] = 3
-    """How many recurring windows are scheduled at a time. Each one that closes schedules the next."""
+    """How many recurring windows are scheduled at a time. As each one ends, the next is added."""
     stage_before: Duration = parse_duration("3h")
     """How long before the start to create the cluster and everything else that needs no accelerator."""
     drain_before: Duration = parse_duration("20m")
@@ -83,12 +98,20 @@ class Window(Model):
         usual = (self.drain_before - self.close_before) * 2 / 3
         return usual if self.checkpoint_period is None else self.checkpoint_period
 
-    def occurrences(self, ending_after: datetime) -> Iterator[tuple[datetime, datetime]]:
-        """Starts and ends of a recurrence, in UTC so that durations hold across daylight-saving changes."""
-        assert self.cron and self.duration and self.timezone
-        since = (ending_after.astimezone(UTC) - self.duration).astimezone(ZoneInfo(self.timezone))
-        for start in CronSim(self.cron, since):
-            yield start.astimezone(UTC), start.astimezone(UTC) + self.duration
+    @property
+    def future_reservations(self) -> list[str]:
+        given = self.future_reservation or []
+        return [given] if isinstance(given, str) else given
+
+    @property
+    def recurrence(self) -> str:
+        """The key of its recurrence in the record, or nothing if it does not recur."""
+        return f"{self.cron} {self.timezone}" if self.cron else ""
+
+    @property
+    def sources(self) -> list[str]:
+        """What gives its times, in the form that the record keeps."""
+        return self.future_reservations or [self.start.isoformat() if self.start else self.cron or ""]
 
     def broken_rules(self) -> Rules:
         ways = [("future_reservation",), ("start", "end"), ("cron", "duration", "timezone")]
@@ -98,6 +121,8 @@ class Window(Model):
         for key in used[0] if len(used) == 1 else ():
             if not getattr(self, key):
                 yield key, f"is required; {', '.join(used[0])} go together"
+        if len(set(self.future_reservations)) < len(self.future_reservations):
+            yield "future_reservation", "names a reservation twice"
         length = self.end - self.start if self.start and self.end else self.duration
         if length is not None and length <= timedelta(0):
             yield "end", "must be after `start`"

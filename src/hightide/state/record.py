@@ -1,16 +1,19 @@
 """The record: what hightide remembers of a cluster between runs. The cloud stays the truth about what exists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from itertools import chain
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hightide.spec.config import Config
-from hightide.spec.slices import Slice
+from hightide.spec.config import LONGEST_POOL_NAME, Config, fit
+from hightide.spec.slices import Naming, Slice, slices
 from hightide.spec.values import Json
+from hightide.spec.window import Window
 
-FORMAT = 1
+FORMAT = 2
+USER, CLUSTER = "user", "(cluster)"
 
 CheckStatus = Literal["passed", "failed", "skipped", "unverified", "warning"]
 """The last two are preflight's."""
@@ -90,58 +93,171 @@ class Event(Stored):
     detail: str = ""
 
 
+class Terms(Stored):
+    """The settings of a window that decisions need, so that a close does not depend on its configuration."""
+
+    stage_before: timedelta
+    drain_before: timedelta
+    close_before: timedelta
+    checkpoint_period: timedelta
+    grace: timedelta
+    budget: int
+    notify: list[str]
+    not_ready_after: timedelta
+    overdue_after: timedelta
+
+    @classmethod
+    def of(cls, settings: Window | None = None) -> Self:
+        settings = settings or Window.model_construct()
+        return cls(
+            stage_before=settings.stage_before,
+            drain_before=settings.drain_before,
+            close_before=settings.close_before,
+            checkpoint_period=settings.time_to_checkpoint,
+            **dict(settings.repair),
+            **dict(settings.alerts),
+        )
+
+
+class Tries(Stored):
+    """Attempts that have not succeeded yet, from which the pause before the next one follows."""
+
+    count: int
+    last: datetime
+
+
+class PoolStem(Stored):
+    """A paid node pool before its name has the window's suffix."""
+
+    name: str
+    chips: int
+    reserved: bool
+
+
 class WindowRecord(Stored):
     id: str
     booking: str
-    """Changes when the window is scheduled again, so that the runs of the old booking do nothing."""
+    """Changes when a window that was closed or cancelled is scheduled again. Prefect's runs are tagged with it."""
     source: str = ""
     """The future reservation, the start or the cron expression that the configuration gave."""
     start: datetime
     end: datetime
+    booked: datetime | None = None
     state: WindowState = "scheduled"
     recurring: bool = False
-    suffix: str = ""
-    slices: dict[str, int] = Field(default_factory=dict)
-    """The node pools that it owns, with their chips."""
-    unreserved: list[str] = Field(default_factory=list)
-    """Those of them that are paid for only while their machines exist."""
+    recurrence: str = ""
+    """The key of the recurrence that it follows from."""
+    reservation: str = ""
+    """The reservation that its future reservation makes."""
+    config: str = ""
+    """The name of its frozen configuration."""
+    digest: str = ""
+    """Of that configuration."""
+    terms: Terms = Field(default_factory=Terms.of)
+    credentials: str = ""
+    """The name of the GCP Credentials block that its runs use."""
+    allows_personal_login: bool = False
     price_per_chip_hour: float | None = None
     currency: str = "USD"
-    repairs: dict[str, int] = Field(default_factory=dict)
+
+    suffix: str = ""
+    stems: list[PoolStem] = Field(default_factory=list)
+    slices: dict[str, int] = Field(default_factory=dict)
+    """Its paid node pools, with their chips."""
+    unreserved: list[str] = Field(default_factory=list)
+    """Those of them that are paid for only while their machines exist."""
+    shared: list[str] = Field(default_factory=list)
+    """Its other node pools, which have the same names in every window."""
+
+    prepared: bool = False
+    """Staging has nothing more to do."""
     opened: bool = False
     """Everything but the slices has come up."""
+    was_ready: bool = False
     watched: datetime | None = None
     """When a run last looked at the slices, to within two minutes."""
+    evict_at: datetime | None = None
+    """Set once its pods have had notice, or the user has allowed them to be stopped."""
+    evicted: bool = False
+    torn_down: bool = False
+    """A teardown of the whole cluster has left nothing."""
+    unscheduled: bool = False
+    """Its close ends in `cancelled`."""
+
+    repairs: dict[str, int] = Field(default_factory=dict)
     repairs_paused: bool = False
+    repairs_alike: bool = False
+    """The user has resumed repairs, so slices are re-created even if all fail the same way."""
+    tries: dict[str, Tries] = Field(default_factory=dict)
     alerted: dict[str, str] = Field(default_factory=dict)
     """The latest alert on each topic."""
     cut_off: list[str] = Field(default_factory=list)
     timeline: list[Event] = Field(default_factory=list)
 
     @property
+    def stage_time(self) -> datetime:
+        return self.start - self.terms.stage_before
+
+    @property
+    def drain_time(self) -> datetime:
+        return self.end - self.terms.drain_before
+
+    @property
+    def close_time(self) -> datetime:
+        return self.end - self.terms.close_before
+
+    @property
     def is_unfinished(self) -> bool:
         return self.state not in ("closed", "cancelled")
 
-    @property
-    def is_live(self) -> bool:
-        """Whether it needs the cluster."""
-        return self.state in ("staged", "open", "draining") and now() < self.end
+    def is_live(self, now: datetime) -> bool:
+        """Return whether it is staged, open or draining, and has not ended."""
+        return self.state in ("staged", "open", "draining") and now < self.end
 
-    def become(self, state: WindowState) -> None:
-        """Change the state, unless the window is closed or cancelled: a late run must not reopen it."""
-        self.state = state if self.is_unfinished else self.state
+    def is_under_way(self, now: datetime) -> bool:
+        """Return whether it is between its start and its end, and no close has begun."""
+        return self.is_unfinished and self.state != "closing" and self.start <= now < self.end
+
+    def is_due_to_close(self, now: datetime) -> bool:
+        return self.is_unfinished and (self.state == "closing" or now >= self.close_time)
+
+    def take_config(self, config: Config, frozen: str, digest: str) -> None:
+        """Follow this configuration from now on. The paid pools get their names from `name_pools` or `own`."""
+        all_slices = slices(config, Naming())
+        self.config, self.digest = frozen, digest
+        self.shared = [slice_.name for slice_ in all_slices if not slice_.pool.is_paid_capacity]
+        self.stems = [
+            PoolStem(name=slice_.stem, chips=slice_.most_chips, reserved=slice_.reservation is not None)
+            for slice_ in all_slices
+            if slice_.pool.is_paid_capacity
+        ]
+
+    def name_pools(self, suffix: str) -> None:
+        named = {fit(stem.name + suffix, LONGEST_POOL_NAME): stem for stem in self.stems}
+        self.suffix, self.slices = suffix, {name: stem.chips for name, stem in named.items()}
+        self.unreserved = sorted(name for name, stem in named.items() if not stem.reserved)
 
     def own(self, slices: Sequence[Slice]) -> None:
-        """Make the window the owner of the accelerator slices among these."""
+        """Add the paid slices among these to the window's."""
         paid = [slice_ for slice_ in slices if slice_.pool.is_paid_capacity]
         self.slices |= {slice_.name: slice_.most_chips for slice_ in paid}
         self.unreserved = sorted({*self.unreserved, *(slice_.name for slice_ in paid if slice_.reservation is None)})
 
     def add(self, event: Event) -> None:
         """Put an event on the timeline, if it changes the state of one of the window's slices."""
-        latest = self.latest(event.slice)
-        if event.slice in self.slices and (latest is None or latest.state != event.state):
-            self.timeline.append(event)
+        if event.slice not in self.slices:
+            return
+        attempt = []
+        for earlier in self.events(event.slice):
+            if earlier.state == event.state and (not attempt or event.state in ("waiting", "dead")):
+                # An attempt that ends where it began is dropped, or a long stockout would swell the record.
+                for step in attempt:
+                    self.timeline.remove(step)
+                return
+            if earlier.state not in ("starting", "validating"):
+                break
+            attempt.append(earlier)
+        self.timeline.append(event)
 
     def rename(self, old: str, new: str) -> None:
         """A slice that moves to another sub-block keeps its history and its spent budget."""
@@ -150,8 +266,34 @@ class WindowRecord(Stored):
         for event in self.timeline:
             event.slice = new if event.slice == old else event.slice
 
+    def events(self, slice_name: str) -> Iterator[Event]:
+        """Yield a slice's events, the latest first."""
+        return (event for event in reversed(self.timeline) if event.slice == slice_name)
+
     def latest(self, slice_name: str) -> Event | None:
-        return next((event for event in reversed(self.timeline) if event.slice == slice_name), None)
+        return next(self.events(slice_name), None)
+
+    def unusable_since(self, slice_name: str) -> datetime | None:
+        """Return when the slice last stopped being usable, or the start if it never was, or None if it is."""
+        since, first = None, max(self.start, self.booked or self.start)
+        for event in self.events(slice_name):
+            if event.state in ("usable", "unchecked"):
+                return since and max(since, first)
+            since = event.time
+        return first
+
+
+class Recurrence(Stored):
+    """A schedule that goes on until it is unscheduled. One-off times and future reservations are simply windows."""
+
+    cron: str
+    timezone: str
+    duration: timedelta
+    ahead: int
+    template: WindowRecord
+    """What each of its windows is like, apart from the times."""
+    booked_until: datetime
+    """The start of the last occurrence that has had a window. One that was cancelled is so skipped for good."""
 
 
 class Record(Stored):
@@ -165,18 +307,28 @@ class Record(Stored):
     verdicts: dict[str, Verdict] = Field(default_factory=dict)
     released: dict[str, Release] = Field(default_factory=dict)
     windows: dict[str, WindowRecord] = Field(default_factory=dict)
+    recurrences: dict[str, Recurrence] = Field(default_factory=dict)
+    owners: dict[str, str] = Field(default_factory=dict)
+    """By node pool, the id of its window, or USER. The key CLUSTER stands for the cluster and its system pool."""
 
-    def current_window(self, config: Config) -> WindowRecord | None:
-        """Return the window under way that the configuration names, or else the earliest under way."""
-        given = config.window
-        sources = (given.future_reservation, given.start and given.start.isoformat()) if given else ()
-        under_way = [
-            window
-            for window in self.windows.values()
-            if window.is_live or (window.is_unfinished and window.start <= now() < window.end)
-        ]
-        named = [window for window in under_way if window.source in sources]
-        return min(named or under_way, key=lambda window: window.start, default=None)
+    @property
+    def unfinished(self) -> list[WindowRecord]:
+        """The windows that are neither closed nor cancelled, the earliest first."""
+        return sorted((window for window in self.windows.values() if window.is_unfinished), key=lambda one: one.start)
+
+    def owner_of(self, node_pool: str, label: str = "") -> str:
+        """Return a pool's owner: by the record, or else by the label that it was created with, or else the user."""
+        owner = self.owners.get(node_pool, label)
+        return owner if owner in self.windows and self.windows[owner].is_unfinished else USER
+
+    def pools_of(self, owner: str) -> list[str]:
+        return [name for name in self.owners if self.owner_of(name) == owner]
+
+    def current_window(self, config: Config, now: datetime) -> WindowRecord | None:
+        """Return the staged or open window that the configuration names, or else the earliest one."""
+        sources = config.window.sources if config.window else []
+        current = [window for window in self.unfinished if window.is_live(now) or window.is_under_way(now)]
+        return next(chain((window for window in current if window.source in sources), current), None)
 
     def remember_clusters(self, ids: set[str]) -> None:
         """Keep the ids of the latest clusters, after which GKE names what it leaves behind."""

@@ -9,19 +9,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from pydantic import BaseModel
-
 from hightide.cloud.connection import Connection
-from hightide.cloud.errors import Conflict, HightideError, LockLost, Transient
+from hightide.cloud.errors import CloudError, Conflict, HightideError, LockLost, Transient
 from hightide.cloud.storage import Storage
 from hightide.spec.config import Config
-from hightide.spec.loading import as_data
+from hightide.spec.loading import as_frozen, from_frozen, frozen_name
 from hightide.state.lock import LEASE_SECONDS, SHORTEST_LEASE_SECONDS, Lock
+from hightide.state.migrations import Frozen, migrate
 from hightide.state.record import FORMAT, Record, WindowRecord, now
 
 log = logging.getLogger("hightide")
 
-M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 Edit = Callable[[Record], object]
 
 
@@ -33,14 +32,14 @@ def folder_of(project: str, name: str) -> str:
     return f"hightide/{project}/{name}"
 
 
-def parse_record(content: bytes) -> Record:
-    """Read a stored record. A damaged one raises ValueError."""
+def parse_record(content: bytes, frozen: Frozen) -> Record:
+    """Read a stored record of any format up to today's. A damaged one raises ValueError."""
     data = json.loads(content)
     if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
         raise NewerRecord(
             f"The record has format {data['format']}, and this hightide knows up to {FORMAT}. Upgrade hightide."
         )
-    return Record.model_validate(data)
+    return migrate(Record.model_validate(data), frozen, now())
 
 
 class State:
@@ -61,6 +60,8 @@ class State:
         self._pending: list[Edit] = []
         self._turn = threading.RLock()
         self._next_write = 0.0
+        self._frozen: dict[str, Config] = {}
+        self._has_backup = False
 
     def lock(self, purpose: str, urgent: bool = False) -> Lock:
         lease = self._connection.scaled(LEASE_SECONDS, SHORTEST_LEASE_SECONDS)
@@ -70,7 +71,7 @@ class State:
         with self._turn:
             stored = self._storage.read(self.bucket, self._name)
             try:
-                record, self._damaged = parse_record(stored.content) if stored else Record(), None
+                record, self._damaged = self._parse(stored.content) if stored else Record(), None
             except (ValueError, RecursionError):
                 if self._damaged is None:
                     log.warning(
@@ -78,7 +79,7 @@ class State:
                     )
                 record, self._damaged = Record(), stored.content if stored else None
             if stored is None or self._damaged is not None:
-                record.windows = self._booked_windows()
+                record = self._from_backup()
             self.record, self._generation = record, stored.generation if stored else 0
             return record
 
@@ -100,9 +101,22 @@ class State:
         self.note(edit)
         return self.save()
 
+    def commit(self, edit: Edit) -> Record:
+        """Apply an edit to the latest record, now or never. If it raises, nothing is written."""
+        with self._turn:
+            self.save()
+            self.read()
+            self.note(edit)
+            try:
+                return self.save()
+            finally:
+                if edit in self._pending:
+                    self._pending.remove(edit)
+
     def _try_to_write(self) -> bool:
         time.sleep(max(0.0, self._next_write - time.monotonic()))
-        edits, record, token = list(self._pending), self.record.model_copy(deep=True), uuid.uuid4().hex[:12]
+        earlier, token = self.record, uuid.uuid4().hex[:12]
+        edits, record = list(self._pending), earlier.model_copy(deep=True)
         for edit in edits:
             edit(record)
         if record == self.record:
@@ -127,27 +141,36 @@ class State:
                     return False
             finally:
                 self._next_write = time.monotonic() + self._connection.scaled(1, 0.002)
+            self._back_up(earlier, self.record)
         del self._pending[: len(edits)]
         return True
 
-    def keep_booking(self, window: WindowRecord) -> None:
-        """Keep a copy of a window outside the record, so that it still closes if the record is lost."""
-        name = f"{self.folder}/bookings/{window.id}.json"
-        if window.is_unfinished:
-            self._storage.write(self.bucket, name, window.model_dump_json(exclude={"timeline", "alerted"}))
-        else:
-            self._storage.delete(self.bucket, name)
+    def _back_up(self, before: Record, after: Record) -> None:
+        """Keep a copy of the schedules and owners outside the record, so that windows close even if that is lost."""
+        if after.windows and (copy := _intent(after)) != (self._has_backup and _intent(before)):
+            try:
+                self._storage.write(self.bucket, f"{self.folder}/bookings.json", copy)
+                self._has_backup = True
+            except CloudError as error:
+                self._has_backup = False
+                log.warning("The copy of the schedules could not be saved: %s", error)
 
-    def _booked_windows(self) -> dict[str, WindowRecord]:
+    def _from_backup(self) -> Record:
+        if record := self._open(self._parse, f"{self.folder}/bookings.json"):
+            return record
+        # Format 1 had a copy of each window.
         names = self._storage.names(self.bucket, f"{self.folder}/bookings/")
-        windows = [self._open(WindowRecord, name) for name in names]
-        return {window.id: window for window in windows if window}
+        windows = [self._open(WindowRecord.model_validate_json, name) for name in names]
+        return migrate(Record(format=1, windows={one.id: one for one in windows if one}), self.frozen, now())
 
-    def _open(self, model: type[M], name: str) -> M | None:
+    def _parse(self, content: bytes) -> Record:
+        return parse_record(content, self.frozen)
+
+    def _open(self, parse: Callable[[bytes], T], name: str) -> T | None:
         stored = self._storage.read(self.bucket, name)
         try:
-            return model.model_validate_json(stored.content) if stored else None
-        except ValueError:
+            return parse(stored.content) if stored else None
+        except (ValueError, RecursionError):
             log.warning("gs://%s/%s is damaged; going on without it.", self.bucket, name)
             return None
 
@@ -158,24 +181,43 @@ class State:
     def recorded_config(self) -> Config | None:
         """Return the configuration of the running cluster, or else of its next window, or else the last one used."""
         record = self.read()
-        applied = None
-        with suppress(ValueError):
-            applied = Config.model_validate(record.config)
+        applied = applied_config(record)
         if applied and any(created.kind == "cluster" for created in record.created.values()):
             return applied
-        windows = sorted(record.windows.values(), key=lambda window: window.start)
-        upcoming = next((window for window in windows if window.is_unfinished), None)
-        return (upcoming and self.frozen(upcoming.id)) or applied or (self.frozen(windows[-1].id) if windows else None)
+        upcoming, windows = record.unfinished, sorted(record.windows.values(), key=lambda window: window.start)
+        return (
+            (upcoming and self.frozen(upcoming[0].config))
+            or applied
+            or (windows and self.frozen(windows[-1].config))
+            or None
+        )
 
-    def frozen_uri(self, window_id: str) -> str:
-        return f"gs://{self.bucket}/{self._frozen_name(window_id)}"
+    def frozen_uri(self, name: str) -> str:
+        return f"gs://{self.bucket}/{self._frozen_path(name)}"
 
-    def freeze(self, window_id: str, config: Config) -> None:
-        content = json.dumps(as_data(config), separators=(",", ":"), ensure_ascii=False)
-        self._storage.write(self.bucket, self._frozen_name(window_id), content)
+    def freeze(self, config: Config) -> None:
+        """Store a configuration under a name that its content gives, so that nothing changes until a record names it."""
+        self._storage.write(self.bucket, self._frozen_path(frozen_name(config)), as_frozen(config))
 
-    def frozen(self, window_id: str) -> Config | None:
-        return self._open(Config, self._frozen_name(window_id))
+    def frozen(self, name: str) -> Config | None:
+        if name not in self._frozen and (config := self._open(from_frozen, self._frozen_path(name))):
+            self._frozen[name] = config
+        return self._frozen.get(name)
 
-    def _frozen_name(self, window_id: str) -> str:
-        return f"{self.folder}/windows/{window_id}.json"
+    def _frozen_path(self, name: str) -> str:
+        return f"{self.folder}/windows/{name}.json"
+
+
+def applied_config(record: Record) -> Config | None:
+    """Return the configuration that was last provisioned."""
+    with suppress(ValueError):
+        return Config.model_validate(record.config)
+    return None
+
+
+def _intent(record: Record) -> str:
+    passing = {"timeline", "alerted", "watched", "tries"}
+    windows = {window.id: window.model_dump(mode="json", exclude=passing) for window in record.unfinished}
+    return json.dumps(
+        record.model_dump(mode="json", include={"format", "recurrences", "owners"}) | {"windows": windows}
+    )
