@@ -35,6 +35,12 @@ Credentials = Annotated[
 Evict = Annotated[bool, _field("Allow users' running pods to be stopped.", True)]
 SkipPreflight = Annotated[bool, _field("Go on without checking quota, permissions and reservations first.", True)]
 CloudOnly = Annotated[bool, _field("Create Google's resources only: nothing in Kubernetes, and no checks.", True)]
+NoWindow = Annotated[
+    bool, _field("Bring the cluster up although its window is not open. Nothing then deletes it until `down`.", True)
+]
+AllowPersonalLogin = Annotated[
+    bool, _field("Accept a worker that uses a person's Google login, which can expire in mid-window.", True)
+]
 ReplaceResources = Annotated[list[str] | None, _field("Resources to delete and create again.", ["train-0"])]
 
 Start = Annotated[
@@ -55,7 +61,7 @@ Pools = Annotated[
 ]
 
 FrozenConfig = Annotated[
-    str, _field("The configuration that `schedule` stored.", "gs://BUCKET/hightide/PROJECT/NAME/windows/ID.json")
+    str, _field("The configuration that `schedule` stored.", "gs://BUCKET/hightide/PROJECT/NAME/windows/DIGEST.json")
 ]
 WindowId = Annotated[str, _field("The window's id.", "20270301-170000")]
 Booking = Annotated[str, _field("Tells this booking of the window from one that has replaced it.", "3f9a01bc")]

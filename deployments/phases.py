@@ -1,52 +1,57 @@
-"""What every scheduled run of a window does around its work."""
+"""How a scheduled run finds its cluster, and whom it alerts."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import partial
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 
+from prefect.client.orchestration import get_client
+from prefect.runtime import flow_run
+
+from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
-from hightide.deployments import runs
+from hightide.cloud.google import Google
+from hightide.cloud.storage import Storage
+from hightide.deployments.runs import RESTARTS_WITHIN, blocks_of
 from hightide.session import Session
-from hightide.spec.config import Config
 from hightide.spec.loading import Source
+from hightide.state.record import now
+from hightide.state.store import State
 from hightide.tasks import alerts
-from hightide.tasks.artifacts import refresh_status
-from hightide.tasks.session import new_session
-from hightide.windows.phase import NothingToDo, WindowRun
+from hightide.tasks.session import connector, guarded_session, new_session
+
+_FROZEN = re.compile(r"gs://(?P<bucket>[^/]+)/hightide/(?P<project>[^/]+)/(?P<name>[^/]+)/windows/(?P<file>[^/]+)\.json")
 
 
-async def phase_session(config: str, booking: str, sandbox: bool, credentials: str | None) -> Session:
-    """Open a session whose alerts go to the window's notification blocks."""
-    return await new_session(Source(config), sandbox, credentials, partial(_notify, booking))
+async def phase_session(config: str, sandbox: bool, credentials: str | None) -> Session:
+    """Open a session whose alerts go to notification blocks. A frozen configuration is read as it was stored."""
+    if (place := _FROZEN.fullmatch(config.strip())) is None:
+        return await new_session(Source(config), sandbox, credentials, _notify)
+    connection = await in_thread(await connector(sandbox, credentials))
+
+    def open_it() -> Session:
+        state = State(connection, Storage(Google(connection), None), place["bucket"], place["project"], place["name"])
+        if (found := state.frozen(place["file"]) or state.recorded_config()) is None:
+            raise HightideError(
+                f"{config} is gone, and so is the record. If {place['name']} is still up, run `down` with its file."
+            )
+        return guarded_session(found, connection, _notify)
+
+    return await in_thread(open_it)
 
 
-async def _notify(booking: str, config: Config, kind: str, subject: str, text: str) -> None:
-    if kind in ("ready", "repaired"):
-        await runs.cancel_runs(runs.booking_tag(booking), runs.NOT_READY)
-    await alerts.send(config, subject, text)
+async def _notify(blocks: Sequence[str], kind: str, subject: str, text: str) -> None:
+    await alerts.send(blocks, subject, text)
 
 
-@asynccontextmanager
-async def window_phase(session: Session, window_id: str, booking: str) -> AsyncIterator[WindowRun]:
-    """Yield the window, if it is still booked. Alert if the block fails, and cancel an ended window's deadlines."""
-    phase = None
-    try:
-        phase = await WindowRun.of(session, window_id, booking)
-        yield phase
-    except NothingToDo:
-        await _cancel_deadlines_if_ended(session, window_id, booking)
-        raise
-    except HightideError as error:
-        if phase and phase.window.state != "closing":
-            await phase.alert("error", "failed", str(error), str(error)[:80])
-        await refresh_status(phase.session if phase else session)
-        raise
-    await _cancel_deadlines_if_ended(session, window_id, booking)
-    await refresh_status(phase.session)
-
-
-async def _cancel_deadlines_if_ended(session: Session, window_id: str, booking: str) -> None:
-    window = session.state.record.windows.get(window_id)
-    if window is None or window.booking != booking or not window.is_unfinished:
-        for deadline in runs.NOT_READY, runs.OVERDUE:
-            await runs.cancel_runs(runs.booking_tag(booking), deadline)
+async def alert_failure(error: Exception, blocks: Sequence[str]) -> None:
+    """Alert that this run has failed, unless it failed in the same way before. It needs no state bucket."""
+    text = str(error) if isinstance(error, HightideError) else f"{type(error).__name__}: {error}"
+    with suppress(Exception):
+        async with get_client() as client:
+            for state in await client.read_flow_run_states(flow_run.id):
+                is_recent = now() - state.timestamp < RESTARTS_WITHIN
+                if state.is_failed() and is_recent and str(error)[:80] in (state.message or ""):
+                    return
+    with suppress(HightideError):
+        advice = "It is tried again for as long as it has work to do."
+        await alerts.send(blocks or blocks_of(flow_run.tags), f"hightide {flow_run.name}: failed", f"{text}\n{advice}")

@@ -9,7 +9,7 @@ from prefect import flow
 from hightide import tasks
 from hightide.cloud import apis
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import CloudError, LockLost, Refused
+from hightide.cloud.errors import CloudError, HightideError, LockLost, Refused
 from hightide.deployments.parameters import ConfigText, Credentials, Evict, Sandbox
 from hightide.planning.steps import Removal
 from hightide.planning.teardown import Teardown, forget_all_but
@@ -18,11 +18,15 @@ from hightide.resources.bucket import StateBucket
 from hightide.resources.cluster import Cluster
 from hightide.session import Session
 from hightide.spec.problems import option
-from hightide.state.record import Record
+from hightide.state.record import Record, now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import TaskGraph, run_task
-from hightide.windows.booking import update_windows_for_down
+from hightide.windows import commands
+from hightide.windows.committing import commit
+from hightide.lookup import Project
+from hightide.deployments.runs import try_to_sync
+from prefect.context import FlowRunContext
 
 ROUNDS = 3
 
@@ -44,15 +48,43 @@ async def take_down(session: Session, delete_data: bool = False, evict: bool = F
     await in_thread(_refuse_if_in_use, session)
     if not await in_thread(session.has_state_bucket):
         with session.guarded_by(partial(_yield_to_a_new_run, session)):
-            return await tear_down(Teardown(session, delete_data), recorded=False)
+            summary = await tear_down(Teardown(session, delete_data), recorded=False)
+        summary.notes += await in_thread(_nothing_found, session) if summary.did_nothing else []
+        return summary
     async with session.locked("down", urgent=True):
         await in_thread(_refuse_if_in_use, session)
-        notes = await update_windows_for_down(session)
-        summary = await tear_down(Teardown(session, delete_data))
-    summary.notes[:0] = notes
+        summary = await _close_and_tear_down(session, delete_data)
+    if session.state.record.windows and FlowRunContext.get():
+        await try_to_sync(session)
+    if summary.did_nothing:
+        summary.notes += await in_thread(_nothing_found, session)
     if delete_data and summary.status == "down":
         await _delete_state_bucket(session, summary)
     return summary
+
+
+async def _close_and_tear_down(session: Session, delete_data: bool) -> Summary:
+    if not (session.state.record.unfinished or session.state.record.recurrences):
+        return await tear_down(Teardown(session, delete_data))
+    begun = await commit(session, partial(commands.down, evict=session.evict, pools=None, now=now()))
+    closing = [window.id for window in begun.windows]
+    summary = await tear_down(Teardown(session, delete_data))
+    if summary.status == "down":
+        notes = (await commit(session, partial(commands.after_down, closing=closing, now=now()))).notes
+    else:
+        notes = [f"Window {one} is not closed yet: its close is tried again until all is gone." for one in closing]
+    summary.notes[:0] = [*notes, *begun.notes]
+    return summary
+
+
+def _nothing_found(session: Session) -> list[str]:
+    """Say that there was nothing to delete, and name the project's other clusters, in case the name is mistyped."""
+    name, project = session.config.name, session.config.project
+    notes = [f"Nothing of {name} was found to delete in {project}."]
+    with suppress(HightideError):
+        others = [other for other in Project(session.cloud.connection, project).names() if other != name]
+        notes.append(f"Its other hightide clusters: {', '.join(others)}." if others else "It has no other hightide cluster.")
+    return notes
 
 
 async def tear_down(teardown: Teardown, recorded: bool = True) -> Summary:

@@ -8,9 +8,11 @@ from functools import partial
 from prefect import flow
 
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import HightideError, Transient
+from hightide.cloud.errors import CloudError, HightideError
+from hightide.windows.actions import OPENING
+from hightide.windows.turns import Begun
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
-from hightide.deployments.phases import phase_session, window_phase
+from hightide.flows.phases import window_phase
 from hightide.flows.up import provision
 from hightide.planning.bring_up import plan_opening
 from hightide.planning.inputs import inputs_of
@@ -21,42 +23,51 @@ from hightide.state.record import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
 from hightide.windows.capacity import POLL_SECONDS, Capacity, has_capacity
-from hightide.windows.phase import NothingToDo, WindowRun
+from hightide.windows.phase import LOOK_SECONDS, NothingToDo, WindowRun
 
-_OF_SLICES = ("node_pool", "slice", "release")
+_OF_SLICES = ("node_pool", "slice", "release", "workload")
 
 
 @flow(name="open")
-@final_state(crash_on=Transient)
+@final_state()
 async def open_window(
     config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Waits for capacity, then fills, validates and releases each slice."""
-    session = await phase_session(config, booking, sandbox, credentials)
-    async with window_phase(session, window, booking) as phase:
-        return await publish_summary(session, await open_at_start(phase))
+    async with window_phase(config, window, booking, sandbox, credentials) as phase:
+        return await publish_summary(phase.session, await open_at_start(phase))
 
 
 async def open_at_start(phase: WindowRun) -> Summary:
+    """Wait for the first capacity without the lock, as that can take a day, and then make one attempt to open."""
     warming = asyncio.create_task(_load_clients(phase.session))
     try:
-        await asyncio.sleep((phase.window.start - now()).total_seconds())
-        # With no cluster, staging was missed, and there is plenty to do before capacity matters.
-        if await phase.cluster():
-            await _wait_for_first_capacity(phase)
+        await phase.wait_until(phase.window.start)
+        if not phase.window.start <= now() < phase.window.drain_time:
+            raise NothingToDo(f"It is not the time to open window {phase.window.id}.")
+        while now() < phase.window.drain_time:
+            # Paid time is passing, so the first look is the one under the lock.
+            if await has_capacity(Capacity(phase.session), phase.slices) or await phase.look("open"):
+                warming.cancel()
+                if summary := await phase.work("open", partial(fill, phase), until=phase.window.drain_time):
+                    return summary
+                await phase.look("open")
+                await asyncio.sleep(POLL_SECONDS)
+            if phase.window.opened or OPENING in phase.window.tries or phase.window.state in ("draining", "closing"):
+                raise NothingToDo(f"The window is already {phase.window.state}.")
+            await _wait_for_capacity(phase)
     finally:
         warming.cancel()
-    # The cluster may have been re-created during the wait.
-    phase.session.cloud.forget_cluster()
-    return await phase.run_locked("open", partial(fill, phase), until=phase.drain_time)
+    raise HightideError(phase.unreadable or "The reservation's capacity never came, so the window did not open.")
 
 
-async def fill(phase: WindowRun) -> Summary:
+async def fill(phase: WindowRun, begun: list[Begun]) -> Summary:
     """Provision the pools as their capacity arrives, and whatever staging did not do. The caller holds the lock."""
-    if phase.window.state in ("draining", "closing"):
-        raise NothingToDo(f"The window is {phase.window.state}.")
-    await phase.become("open")
-    summary = await provision(phase.session, await plan_opening(phase.session), Capacity(phase.session))
+    try:
+        summary = await provision(phase.session, await plan_opening(phase.session), Capacity(phase.session))
+    except CloudError:
+        await phase.conclude(begun[0], succeeded=False)
+        raise
     broken = [line for line in summary.resources if line.state == "failed" and line.kind not in _OF_SLICES]
     problems = [f"{line.kind}/{line.name}: {line.detail}" for line in broken]
     problems += [
@@ -72,10 +83,7 @@ async def fill(phase: WindowRun) -> Summary:
         )
     if summary.notes:
         await phase.alert("drift", "needs attention", "\n".join(summary.notes))
-    if not any(line.state == "blocked" for line in summary.resources if line.kind == "node_pool"):
-        await phase.announce_health()
-    # Last, as the watch starts on this, and would send the same alerts.
-    await phase.edit(lambda stored: setattr(stored, "opened", not broken))
+    await phase.announce(begun[0], succeeded=not broken)
     return summary
 
 
@@ -88,18 +96,11 @@ async def _load_clients(session: Session) -> None:
             await in_thread(resource.observe, session.cloud)
 
 
-async def _wait_for_first_capacity(phase: WindowRun) -> None:
-    """Wait without the lock, as it can take a day."""
-    capacity, next_look = Capacity(phase.session), 0.0
-    while not await has_capacity(capacity, phase.slices):
-        if time.monotonic() >= next_look:
-            next_look = time.monotonic() + 20
-            await phase.refresh()
-            capacity = Capacity(phase.session)
-            if any(await asyncio.gather(*(in_thread(capacity.is_filled, slice_) for slice_ in phase.slices))):
-                return
-            phase.session.report("reservation/capacity", "waiting", "the reservation has no free hosts yet")
-        if now() >= phase.drain_time:
-            await phase.announce_health()
-            raise NothingToDo("The reservation's capacity never came.")
+async def _wait_for_capacity(phase: WindowRun) -> None:
+    """Ask the reservation twice a second, until it has hosts or it is time for another look."""
+    phase.session.report("reservation/capacity", "waiting", "the reservation has no free hosts yet")
+    capacity, next_look = Capacity(phase.session), time.monotonic() + LOOK_SECONDS
+    while time.monotonic() < next_look and now() < phase.window.drain_time:
         await asyncio.sleep(POLL_SECONDS / 2)
+        if await has_capacity(capacity, phase.slices):
+            return

@@ -4,7 +4,7 @@ from prefect import flow
 
 from hightide.cloud.errors import Transient
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
-from hightide.deployments.phases import phase_session, window_phase
+from hightide.flows.phases import window_phase
 from hightide.reporting.summary import Summary
 from hightide.state.record import now
 from hightide.tasks.artifacts import publish_summary
@@ -14,17 +14,17 @@ from hightide.windows.phase import NothingToDo, WindowRun
 
 
 @flow(name="preflight")
-@final_state(crash_on=Transient)
+@final_state()
 async def preflight(
     config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
     """Run by hightide for each scheduled window. Repeats preflight daily as the worker, and alerts on what it finds."""
-    session = await phase_session(config, booking, sandbox, credentials)
-    async with window_phase(session, window, booking) as phase:
-        return await publish_summary(session, await repeat_preflight(phase))
+    async with window_phase(config, window, booking, sandbox, credentials) as phase:
+        return await publish_summary(phase.session, await repeat_preflight(phase))
 
 
 async def repeat_preflight(phase: WindowRun) -> Summary:
+    await phase.look("preflight")
     if now() >= phase.window.start:
         raise NothingToDo("The window has begun.")
     summary = await preflight_summary(phase.session, phase.window)

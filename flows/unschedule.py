@@ -4,16 +4,23 @@ from prefect import flow
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Refused
-from hightide.deployments import runs
+from contextlib import suppress
+from functools import partial
+from hightide.deployments.runs import sync_runs
+from hightide.state.record import USER, now
+from hightide.windows import commands
+from hightide.windows.observe import pool_labels
+from hightide.windows.committing import commit
+from hightide.windows.scheduling import Change
 from hightide.deployments.parameters import AnyWindow, ConfigText, Credentials, Evict, Pools, Sandbox, given
-from hightide.flows.close import close_window
+from hightide.flows.closing import close_window
 from hightide.reporting.summary import Summary
 from hightide.session import Session
 from hightide.spec.problems import option
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.windows.booking import end_window, unfinished_windows
-from hightide.windows.phase import WindowRun
+from hightide.windows.phase import NothingToDo, WindowRun
 
 
 @flow(name="unschedule")
@@ -32,27 +39,35 @@ async def unschedule(
 
 
 async def cancel_windows(session: Session, window_id: str | None, pools: str | None, evict: bool) -> Summary:
-    chosen = unfinished_windows(await session.read(), window_id)
-    if (begun := [window for window in chosen if window.state != "scheduled"]) and pools is None:
-        raise Refused(
-            f"Window {begun[0].id} is {begun[0].state}, and nothing would take it down. Give "
-            f"{option('pools', 'delete')} to close it now, or {option('pools', 'keep')} to leave it running, "
-            "and billed, until `down`."
-        )
-    if begun and pools == "delete" and not evict:
-        stays = any(window.is_live and window not in chosen for window in session.state.record.windows.values())
-        await in_thread(
-            session.view.refuse_if_in_use, [name for window in begun for name in window.slices] if stays else ["*"]
-        )
-    summary = Summary(status="unscheduled", notes=[] if chosen else ["No window is scheduled."], did_nothing=not chosen)
-    for window in reversed(chosen):
-        if window in begun and pools == "delete":
-            closed = await close_window(await WindowRun.of(session, window.id), "cancelled")
-            if closed.exit_status:
-                return closed
-            summary.kept = closed.kept
-        else:
-            await end_window(session, window, "cancelled")
-        cancelled = await runs.cancel_runs(runs.booking_tag(window))
-        summary.notes.append(f"Window {window.id} is cancelled, with {cancelled} waiting runs.")
+    """Cancel the windows in the record, close those whose pools are to go, and cancel their runs."""
+    command = partial(
+        commands.unschedule, window_id=window_id, choice=pools, evict=evict, pools=await pool_labels(session), now=now()
+    )
+    change = command(await session.read())
+    if not (change.windows or session.state.record.recurrences):
+        await sync_runs(session)
+        return Summary(status="unscheduled", notes=["No window is scheduled."], did_nothing=True)
+    if not evict and (to_delete := _to_delete(session, change)):
+        await in_thread(session.view.refuse_if_in_use, to_delete)
+    change = await commit(session, command)
+    summary = Summary(status="unscheduled", notes=change.notes)
+    try:
+        for window in reversed(change.windows):
+            with suppress(NothingToDo):
+                closed = await close_window(await WindowRun.of(session, window.id), idle=True)
+                if closed.exit_status:
+                    return closed
+                summary.kept = closed.kept
+            summary.notes.insert(0, f"Window {window.id} is cancelled.")
+    finally:
+        await sync_runs(session)
     return summary
+
+
+def _to_delete(session: Session, change: Change) -> list[str]:
+    """List the node pools that the windows' closes would delete, with `*` for the whole cluster."""
+    record, closing = change.record, [window for window in change.windows if window.state == "closing"]
+    if any(window.is_live(now()) or window.is_under_way(now()) for window in record.unfinished):
+        return [name for window in closing for name in record.pools_of(window.id) if name in window.slices]
+    owned = [name for window in closing for name in record.pools_of(window.id)]
+    return owned if record.pools_of(USER) or not closing else ["*"]

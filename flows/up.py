@@ -10,6 +10,7 @@ from hightide.deployments.parameters import (
     ConfigText,
     Credentials,
     Evict,
+    NoWindow,
     ReplaceResources,
     Sandbox,
     SkipPreflight,
@@ -17,13 +18,16 @@ from hightide.deployments.parameters import (
 from hightide.planning.bring_up import plan_up
 from hightide.planning.changes import find_obstacles
 from hightide.planning.steps import Plan
-from hightide.reporting.summary import Line, Summary, summarize
+from hightide.reporting.summary import Line, Summary, summarize_run
 from hightide.session import Session
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import TaskGraph, run_task
 from hightide.tasks.preflight import preflight_summary
-from hightide.windows.booking import update_windows_for_up
+from hightide.cloud.cloud import in_thread
+from hightide.tasks.logs import log
+from hightide.windows.committing import check_window, commit, up_command
+from hightide.windows.observe import pool_labels
 from hightide.windows.capacity import Capacity
 
 
@@ -37,11 +41,13 @@ async def up(
     cloud_only: CloudOnly = False,
     skip_preflight: SkipPreflight = False,
     credentials: Credentials = "",
+    no_window: NoWindow = False,
 ) -> Summary:
     """Bring a cluster up now and validate it. Running it again is safe, and finishes an interrupted run."""
     async with flow_session(config, sandbox, credentials) as session:
         names = [name.strip() for name in replace or ()]
-        return await publish_summary(session, await bring_up(session, names, evict, cloud_only, skip_preflight))
+        summary = await bring_up(session, names, evict, cloud_only, skip_preflight, no_window)
+        return await publish_summary(session, summary)
 
 
 async def bring_up(
@@ -50,22 +56,30 @@ async def bring_up(
     evict: bool = False,
     cloud_only: bool = False,
     skip_preflight: bool = False,
+    no_window: bool = False,
 ) -> Summary:
-    """Run preflight, create the state bucket, take the lock and provision the whole cluster."""
+    """Run preflight, take the lock, check everything, record whose the pools are, and provision the whole cluster."""
+    given = session.evicting(evict)
+    session, _ = await check_window(given, no_window)
     preflight = Summary(status="skipped") if skip_preflight else await preflight_summary(session)
     if preflight.exit_status:
         return preflight.model_copy(update={"notes": ["Preflight failed, so nothing was changed."]})
     await run_task(tasks.create_state_bucket, session)
-    session = session.evicting(evict)
     async with session.locked("up"):
+        session, command = up_command(given, no_window, await pool_labels(given))
         if obstacles := await find_obstacles(session, replacing):
             refused = [Line.of(key, "failed", reason) for key, reason in obstacles.items()]
             return Summary(
                 status="failed", preflight=preflight.preflight, resources=refused, notes=["Nothing was changed."]
             )
-        await update_windows_for_up(session)
-        summary = await provision(session, await plan_up(session, replacing, cloud_only))
-    return summary.model_copy(update={"preflight": preflight.preflight})
+        plan = await plan_up(session, replacing, cloud_only)
+        if session.window:
+            await in_thread(session.state.freeze, session.config)
+        change = await commit(session, command)
+        for note in change.notes:
+            log.info("%s", note)
+        summary = await provision(session, plan)
+    return summary.model_copy(update={"preflight": preflight.preflight, "notes": [*summary.notes, *change.notes]})
 
 
 async def provision(session: Session, plan: Plan, capacity: Capacity | None = None) -> Summary:
@@ -88,4 +102,4 @@ async def provision(session: Session, plan: Plan, capacity: Capacity | None = No
         graph.map(tasks.check_software, plan.software)
         graph.map(tasks.release_slice, plan.releases)
         graph.map(tasks.start_workload, plan.workloads)
-    return summarize(plan, graph.outcomes)
+    return await summarize_run(session, plan, graph.outcomes)

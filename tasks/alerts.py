@@ -1,12 +1,12 @@
 """Alerts through Prefect's notification blocks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from prefect.blocks.core import Block
 from prefect.blocks.notifications import AbstractAppriseNotificationBlock  # noqa: F401 (registers the built-in blocks)
 
 from hightide.cloud.errors import HightideError
-from hightide.spec.config import Config
 from hightide.tasks.logs import log
 
 
@@ -22,10 +22,10 @@ async def load_block(slug: str) -> Any:
     return block
 
 
-async def send(config: Config, subject: str, text: str) -> None:
+async def send(slugs: Sequence[str], subject: str, text: str) -> None:
     """Send an alert to every block. Raise only if none took it, so that a broken one does not make the rest repeat."""
     log.warning("%s: %s", subject, text)
-    slugs, errors = config.window.alerts.notify if config.window else [], []
+    errors = []
     for slug in slugs:
         try:
             block = await load_block(slug)

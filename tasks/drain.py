@@ -10,6 +10,10 @@ from hightide.checks.view import full_name, pool_of
 from hightide.cloud.cloud import in_thread
 from hightide.resources.fields import at
 from hightide.resources.pods import DRAIN_ANNOTATION
+from hightide.checks.nodes import CORDON_ANNOTATION
+from hightide.cloud.errors import CloudError
+from hightide.state.record import now
+from hightide.tasks.logs import log
 from hightide.session import Session
 from hightide.spec.values import Json
 from hightide.tasks.options import IDEMPOTENT
@@ -17,18 +21,22 @@ from hightide.workloads.release import update_queue
 
 
 @task(task_run_name="notice", **IDEMPOTENT)
-async def give_notice(session: Session, node_pools: Collection[str], evict_at: datetime) -> None:
-    """Take node pools out of the queue, cordon their nodes, and tell users' pods there when they will be evicted."""
+async def give_notice(session: Session, node_pools: Collection[str], evict_at: datetime, others: Collection[str] = ()) -> None:
+    """Take node pools out of the queue, cordon their nodes, and tell users' pods there when they will be evicted.
+
+    Pods on the `others` are only told: those nodes serve the cluster until it is deleted.
+    """
     session.state.note(lambda record: [record.released.pop(name, None) for name in node_pools])
     for name in node_pools:
         session.mark(name, "draining")
     # Pods get their notice even if Kueue's webhook keeps the queue from being held.
     holding = asyncio.ensure_future(update_queue(session))
     try:
-        notice = {"metadata": {"annotations": {DRAIN_ANNOTATION: evict_at.isoformat().replace("+00:00", "Z")}}}
-        pods = await _cordon(session, node_pools)
-        await asyncio.gather(*(in_thread(session.cloud.kubernetes.patch, pod, notice) for pod in pods))
-        await holding
+        await _annotate(session, await _cordon(session, node_pools) + await pods_on(session, others), evict_at)
+        try:
+            await holding
+        except CloudError as error:
+            log.warning("The queue could not be held, but the nodes are cordoned: %s", error)
     finally:
         holding.cancel()
 
@@ -40,6 +48,29 @@ async def evict_pods(session: Session, node_pools: Collection[str]) -> None:
     await record_cut_off(session, pods)
     # Not through the eviction API: a disruption budget cannot hold back the end of a reservation.
     await asyncio.gather(*(in_thread(session.cloud.kubernetes.delete, pod) for pod in pods))
+
+
+async def last_notice(session: Session, node_pools: Collection[str]) -> None:
+    """Record the jobs on pools that are about to be deleted as cut off, and tell any pod that has had no notice."""
+    pods = await pods_on(session, node_pools)
+    await record_cut_off(session, pods)
+    await _annotate(session, [pod for pod in pods if not _has_notice(pod)], now().replace(microsecond=0))
+
+
+async def undo_drain(session: Session, nodes: list[Json]) -> None:
+    """Uncordon nodes that a drain cordoned, and take back the notice of the pods on them."""
+    await _annotate(session, list(filter(_has_notice, await in_thread(session.view.users_pods, nodes))), None)
+    free = {"metadata": {"annotations": {CORDON_ANNOTATION: None}}, "spec": {"unschedulable": None}}
+    await asyncio.gather(*(in_thread(session.cloud.kubernetes.patch, node, free) for node in nodes))
+
+
+def _has_notice(pod: Json) -> bool:
+    return DRAIN_ANNOTATION in at(pod, "metadata.annotations", {})
+
+
+async def _annotate(session: Session, pods: list[Json], evict_at: datetime | None) -> None:
+    notice = {"metadata": {"annotations": {DRAIN_ANNOTATION: evict_at and evict_at.isoformat().replace("+00:00", "Z")}}}
+    await asyncio.gather(*(in_thread(session.cloud.kubernetes.patch, pod, notice) for pod in pods))
 
 
 async def pods_on(session: Session, node_pools: Collection[str]) -> list[Json]:
@@ -64,5 +95,6 @@ async def _cordon(session: Session, node_pools: Collection[str]) -> list[Json]:
     """Cordon the pools' nodes, and return users' pods on them."""
     nodes, patch = await _nodes_of(session, node_pools), session.cloud.kubernetes.patch
     schedulable = [node for node in nodes if not at(node, "spec.unschedulable")]
-    await asyncio.gather(*(in_thread(patch, node, {"spec": {"unschedulable": True}}) for node in schedulable))
+    cordon = {"metadata": {"annotations": {CORDON_ANNOTATION: "true"}}, "spec": {"unschedulable": True}}
+    await asyncio.gather(*(in_thread(patch, node, cordon) for node in schedulable))
     return await in_thread(session.view.users_pods, nodes)

@@ -9,7 +9,7 @@ from prefect import State, get_client
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.states import Completed, Crashed, Failed
+from prefect.states import Completed, Failed
 
 from hightide.cloud.connection import Connection
 from hightide.cloud.errors import HightideError
@@ -62,9 +62,7 @@ async def flow_session(
         yield session
 
 
-def final_state(
-    crash_on: type[Exception] | tuple[()] = (),
-) -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine[Any, Any, R]]]:
+def final_state() -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine[Any, Any, R]]]:
     """Have a flow end in the state that its summary calls for, and explain its errors without a traceback.
 
     The flow's caller gets the summary. If that says failed, degraded or incomplete, RunFailed is raised with it.
@@ -79,7 +77,7 @@ def final_state(
             except NothingToDo as reason:
                 state = _state_of(Summary(status="skipped", notes=[str(reason)]))
             except (HightideError, InputError, SandboxError) as error:
-                state = _failure(error, Crashed if isinstance(error, crash_on) else Failed)
+                state = _failure(error)
             # Prefect hands the caller a state's data.
             return cast(R, state)
 
@@ -90,16 +88,16 @@ def final_state(
 
 def _state_of(summary: Summary) -> State[Any]:
     if summary.exit_status:
-        return _failure(RunFailed(summary), Failed, name="Degraded" if summary.status == "degraded" else "Failed")
+        return _failure(RunFailed(summary), name="Degraded" if summary.exit_status == 3 and summary.status != "incomplete" else "Failed")
     message = " ".join([f"{summary.status.capitalize()}.", *summary.notes])
     return Completed(message=message[:_LONGEST_MESSAGE], data=summary)
 
 
-def _failure(error: Exception, state: Callable[..., State[Any]], **fields: str) -> State[Any]:
+def _failure(error: Exception, name: str = "Failed") -> State[Any]:
     # The UI shows a state's message as one paragraph, and each entry of the log on a line of its own.
     for line in str(error).splitlines():
         log.error("%s", line, extra={"ends_the_run": True})
-    return state(message=str(error)[:_LONGEST_MESSAGE], data=error, **fields)
+    return Failed(message=str(error)[:_LONGEST_MESSAGE], data=error, name=name)
 
 
 def flush_to_server() -> None:

@@ -1,5 +1,7 @@
 """Node pools, one for each slice."""
 
+from dataclasses import replace
+
 from prefect import task
 
 from hightide.checks.nodes import shortfall
@@ -23,13 +25,16 @@ async def create_node_pool(session: Session, step: PoolStep, capacity: Capacity 
         if not step.resource.staged:
             session.mark(slice_.name, state, detail)
 
+    latest = session.latest(slice_.name)
+    is_new = not latest or latest.state in ("waiting", "gone", "absent", "unknown")
     if capacity:
+        if is_new and not await capacity.is_there(slice_) and not await in_thread(capacity.is_filled, slice_):
+            mark("waiting", "its reservation has too few free hosts")
         await capacity.claim(slice_)
-    latest = window and session.state.record.windows.get(window.id, window).latest(slice_.name)
-    if not latest or latest.state in ("waiting", "gone"):
+    if is_new:
         mark("starting")
     try:
-        return await ensure(session, step.resource)
+        return await ensure(session, replace(step.resource, window=window.id if window else ""))
     except LockLost:
         raise
     except HightideError as error:

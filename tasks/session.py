@@ -13,6 +13,7 @@ from hightide.cloud.connection import SCOPES, Connection
 from hightide.cloud.errors import HightideError, Refused
 from hightide.lookup import read_config
 from hightide.session import Notifier, Session, connect, log_alert
+from hightide.spec.config import Config
 from hightide.spec.loading import Source
 from hightide.spec.problems import InputError
 from hightide.tasks.artifacts import keeping_status
@@ -34,7 +35,11 @@ async def new_session(source: Source, sandbox: bool, credentials: str | None, no
     loaded = await in_thread(read_config, source, connection)
     for warning in loaded.warnings:
         log.warning("%s", warning)
-    session = await in_thread(lambda: Session(loaded.config, connection(), notify=notify))
+    return await in_thread(lambda: guarded_session(loaded.config, connection(), notify))
+
+
+def guarded_session(config: Config, connection: Connection, notify: Notifier) -> Session:
+    session = Session(config, connection, notify=notify)
     session.cloud.google.before_write = _refuse_without_lock
     return session
 

@@ -12,7 +12,7 @@ from hightide.resources.node_pool import NodePool
 from hightide.session import Session
 from hightide.spec.loading import as_data
 from hightide.spec.slices import slices
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import CLUSTER, USER, Record, WindowRecord
 from hightide.tasks.options import IDEMPOTENT
 
 
@@ -34,10 +34,12 @@ async def record_plan(session: Session, plan: Plan) -> None:
     """Record the configuration and what is about to be created, so that it is known even after a crash."""
     created = {resource.key: as_created(resource) for resource in plan.resources if not resource.attached}
     config, known = as_data(session.config), set(session.state.record.created)
+    pools = [*(step.slice.name for step in plan.node_pools), *[CLUSTER] * bool(plan.cluster)]
 
     def edit(record: Record) -> None:
         record.config, record.sub_blocks = config, dict(plan.naming.sub_blocks)
         record.created.update(created)
+        record.owners = dict.fromkeys(pools, session.window.id if session.window else USER) | record.owners
 
     def own(window: WindowRecord) -> None:
         # A pool that has left the configuration stays the window's until it is gone.

@@ -35,6 +35,8 @@ async def delete_resource(session: Session, step: Removal, forget: bool = True, 
         if isinstance(resource, NodePool):
             session.mark(resource.name, "gone")
             session.state.note(lambda record: record.forget_slice(resource.name))
+            if not step.is_replaced:
+                session.state.note(lambda record: record.owners.pop(resource.name, None))
         session.state.note(lambda record: record.created.pop(resource.key, None))
     session.report(step.key, outcome.state, outcome.detail)
     return outcome

@@ -9,7 +9,7 @@ from functools import partial
 from prefect import task
 
 from hightide.checks import devices, software, volumes
-from hightide.checks.nodes import digest_of, shortfall
+from hightide.checks.nodes import cordon_of, digest_of, shortfall
 from hightide.checks.runner import Runner, skipped
 from hightide.checks.view import uses_accelerators
 from hightide.cloud.cloud import in_thread
@@ -20,7 +20,8 @@ from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.spec.config import digest
 from hightide.spec.values import Json
-from hightide.state.record import Check, Verdict
+from hightide.state.record import Check, Verdict, now
+from hightide.tasks.drain import undo_drain
 from hightide.tasks.options import IDEMPOTENT
 from hightide.workloads.release import admit, update_queue, withdraw
 
@@ -36,15 +37,35 @@ async def count_devices(session: Session, step: SliceStep, recheck: bool = False
     hosts = max(slice_.nodes, len(nodes)) if unready else len(nodes) or pool.hosts
     expected = devices.expected_devices(pool, hosts) if pool.resource else None
     wakes = pool.scales and pool.capacity != "queued" and session.config.checks.empty_pools == "wake"
-    if unready:
-        failed = Check(kind=kind, target=slice_.name, status="failed", reason=unready, cause="nodes")
+    earlier = session.state.record.verdicts.get(step.key)
+    earlier = earlier if earlier and earlier.basis == digest_of(nodes) else None
+    cordon = cordon_of(nodes, session.latest(slice_.name))
+    if cordon == "ours" and session.window and now() >= session.window.drain_time:
+        return _conclude(session, step.key, [skipped(kind, slice_.name, "it is being drained", expected=expected)])
+    if cordon == "ours":
+        await undo_drain(session, nodes)
+    if trouble := unready or "a node of it is cordoned" * (cordon == "other"):
+        failed = Check(kind=kind, target=slice_.name, status="failed", reason=trouble, cause="nodes")
         checks = [failed.model_copy(update={"expected": expected, "found": 0})]
-    elif not recheck and (earlier := _earlier_pass(session, step.key, digest_of(nodes))):
-        admit(session, slice_, nodes, earlier)
-        return _conclude(session, step.key, earlier.checks)
+        if earlier:
+            # What its checks found still holds if these very nodes come back.
+            withdraw(session, slice_, trouble)
+            await update_queue(session)
+            return _conclude(session, step.key, checks)
+    elif not recheck and (passed := _earlier_pass(session, step.key, digest_of(nodes))):
+        admit(session, slice_, nodes, passed)
+        return _conclude(session, step.key, passed.checks)
     elif any(map(uses_accelerators, await in_thread(session.view.users_pods, nodes))):
+        if earlier and any(check.status == "failed" and check.cause != "nodes" for check in earlier.checks):
+            return _conclude(session, step.key, earlier.checks)
+        if earlier and not earlier.failed:
+            admit(session, slice_, nodes, earlier)
+        else:
+            session.mark(slice_.name, "unchecked", "users' pods took it before its check")
         busy = skipped(kind, slice_.name, "it is busy with users' pods", expected=expected)
         return _conclude(session, step.key, [busy])
+    elif not (nodes or pool.scales) and pool.is_paid_capacity:
+        return _conclude(session, step.key, [skipped(kind, slice_.name, "its size is 0 nodes", expected=expected)])
     elif not (nodes or wakes):
         checks = [skipped(kind, slice_.name, "it has no nodes until a pod asks for them", expected=expected)]
     else:

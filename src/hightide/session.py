@@ -5,7 +5,7 @@ import copy
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple, Self
 
@@ -20,15 +20,15 @@ from hightide.resources.cluster import Cluster
 from hightide.resources.loop import Reconciler
 from hightide.spec.config import Config
 from hightide.state.lock import Lock
-from hightide.state.record import Event, Record, SliceState, WindowRecord
+from hightide.state.record import Event, Record, SliceState, WindowRecord, now
 from hightide.state.store import State
 
 log = logging.getLogger("hightide")
 
 Listener = Callable[[str, str, str], None]
 """Takes a step's key, its state and a detail."""
-Notifier = Callable[[Config, str, str, str], Awaitable[None]]
-"""Takes the configuration, the kind of alert, its subject and its text."""
+Notifier = Callable[[Sequence[str], str, str, str], Awaitable[None]]
+"""Takes the notification blocks, the kind of alert, its subject and its text."""
 
 
 class Progress(NamedTuple):
@@ -41,7 +41,7 @@ def connect(sandbox: bool) -> Connection:
     return to_sandbox() if sandbox else to_google()
 
 
-async def log_alert(config: Config, kind: str, subject: str, text: str) -> None:
+async def log_alert(blocks: Sequence[str], kind: str, subject: str, text: str) -> None:
     log.warning("%s: %s", subject, text)
 
 
@@ -62,6 +62,8 @@ class Session:
         self.progress: dict[str, Progress] = {}
         """The latest report on each step."""
         self._window: WindowRecord | None = None
+        self._has_chosen = False
+        self._unattended = False
         self._listener = listener
         self._turns: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -71,16 +73,23 @@ class Session:
         session.evict = evict
         return session
 
-    def for_window(self, window: WindowRecord, config: Config) -> Self:
-        """Return a session for a phase of a window, which shares this one's record and lock."""
+    def for_window(self, window: WindowRecord | None, config: Config, unattended: bool = False) -> Self:
+        """Return a session for a window's pools, or with None the user's, which shares this one's record and lock."""
         session = copy.copy(self)
-        session._window, session.config, session.view = window, config, ClusterView(self.cloud, config)
+        session._window, session._has_chosen, session._unattended = window, True, unattended
+        session.config, session.view = config, ClusterView(self.cloud, config)
+        return session
+
+    def fork(self) -> "Session":
+        """Return a session for the same cluster with a lock of its own."""
+        session = Session(self.config, self.cloud.connection, self._listener, self.notify)
+        session.cloud.google.before_write = self.cloud.google.before_write
         return session
 
     @property
     def window(self) -> WindowRecord | None:
-        """The phase's window, or else the one that is under way."""
-        return self._window or self.state.record.current_window(self.config)
+        """The window that the session is for, or else the one that is staged or open."""
+        return self._window if self._has_chosen else self.state.record.current_window(self.config, now())
 
     @property
     def runner(self) -> Runner:
@@ -90,7 +99,7 @@ class Session:
     def reconciler(self) -> Reconciler:
         permit = (lambda pools: None) if self.evict else self.view.refuse_if_in_use
         patience = min(self.config.checks.timeout.total_seconds(), 600)
-        return Reconciler(self.cloud, self.report, permit, patience, unattended=self._window is not None)
+        return Reconciler(self.cloud, self.report, permit, patience, unattended=self._unattended)
 
     def report(self, key: str, state: str, detail: str = "") -> None:
         """Log a step's progress and tell the listener, unless it is the same as last time."""
@@ -136,6 +145,16 @@ class Session:
     async def update(self, edit: Callable[[Record], object]) -> Record:
         self.state.note(edit)
         return await self.save()
+
+    async def commit(self, edit: Callable[[Record], object]) -> Record:
+        """Apply an edit to the latest record. If it raises, nothing is written."""
+        async with self.one_at_a_time("save"):
+            return await in_thread(self.state.commit, edit)
+
+    def latest(self, slice_name: str) -> Event | None:
+        """Return a slice's last event in the session's window, as last read or saved."""
+        window = self.window
+        return self.state.record.windows.get(window.id, window).latest(slice_name) if window else None
 
     def edit_window(self, window: WindowRecord | None, edit: Callable[[WindowRecord], object]) -> None:
         """Queue an edit of a window. It is dropped if the window has been scheduled again since."""

@@ -6,6 +6,11 @@ from hightide.checks.view import is_ready, name_of
 from hightide.spec.config import digest
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
+from hightide.state.record import Event
+from hightide.resources.fields import at
+from typing import Literal
+
+CORDON_ANNOTATION = "hightide/cordoned"
 
 
 def shortfall(slice_: Slice, nodes: list[Json]) -> str | None:
@@ -16,6 +21,15 @@ def shortfall(slice_: Slice, nodes: list[Json]) -> str | None:
     per_zone = pool.autoscale.min if pool.autoscale and not pool.waits_for_pods else 0
     wanted = max(per_zone * len(slice_.zones) if pool.scales else slice_.nodes, pool.hosts if nodes else 0)
     return f"{len(nodes)} of its {wanted} nodes are there" if len(nodes) < wanted else None
+
+
+def cordon_of(nodes: Sequence[Json], latest: Event | None) -> Literal["", "ours", "other"]:
+    """Say who has cordoned any of these nodes: a window's drain, or someone else."""
+    cordoned = [node for node in nodes if at(node, "spec.unschedulable")]
+    if not cordoned:
+        return ""
+    is_marked = all(CORDON_ANNOTATION in at(node, "metadata.annotations", {}) for node in cordoned)
+    return "ours" if is_marked or (latest and latest.state == "draining") else "other"
 
 
 def digest_of(nodes: Sequence[Json]) -> str:

@@ -177,12 +177,13 @@ def _future(text: str) -> datetime:
 
 
 def _window(source: str, sandbox: bool) -> tuple[datetime, datetime]:
-    from hightide.windows.booking import next_times
+    from hightide.windows.committing import occasions
 
     config = read_config(Source(source), partial(connect, sandbox)).config
     if config.window is None:
         raise InputError(f"--window: {source} has no `window`")
-    return next_times(Session(config, connect(sandbox)).cloud, config)
+    first = occasions(Session(config, connect(sandbox)).cloud, config)[0]
+    return first.start, first.end
 
 
 def _schedule(start: datetime, parameters: Json) -> str:

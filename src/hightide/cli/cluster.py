@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hightide.session import Session
 
 Replace = Annotated[list[str] | None, typer.Option(help="Delete this resource and create it again.", metavar="NAME")]
+NoWindow = Annotated[bool, typer.Option("--no-window", help="Outside any window: the pools are yours, until `down`.")]
 CloudOnly = Annotated[
     bool, typer.Option("--cloud-only", help="Google's resources only: nothing in Kubernetes, no checks.")
 ]
@@ -40,10 +41,9 @@ def preflight(target: Target, as_json: AsJson = False) -> None:
     """Find what would fail, without writing anything."""
     from hightide.planning.preflight import preflight_findings
     from hightide.reporting.summary import Summary
-    from hightide.windows.booking import next_window
+    from hightide.windows.committing import for_next_window
 
-    session = target.open()
-    findings = asyncio.run(preflight_findings(session, next_window(session)))
+    findings = asyncio.run(preflight_findings(*for_next_window(target.open())))
     counts, console = Counter(one.status for one in findings), stderr if as_json else stdout
     show_findings(findings, console)
     console.print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()))
@@ -65,11 +65,13 @@ def _show_plan(found: "Changes", console: "Console") -> None:
 
 
 @with_target
-def plan(target: Target, replace: Replace = None, cloud_only: CloudOnly = False, as_json: AsJson = False) -> None:
+def plan(target: Target, replace: Replace = None, cloud_only: CloudOnly = False, no_window: NoWindow = False, as_json: AsJson = False) -> None:
     """Show what `up` would change, field by field."""
     from hightide.planning.changes import find_changes
+    from hightide.windows.committing import as_up_would
 
-    found = asyncio.run(find_changes(target.open(), replace or (), cloud_only))
+    session = asyncio.run(as_up_would(target.open(), no_window))
+    found = asyncio.run(find_changes(session, replace or (), cloud_only))
     _show_plan(found, stderr if as_json else stdout)
     if as_json:
         print_json(found)
@@ -83,18 +85,22 @@ def up(
     evict: Evict = False,
     cloud_only: CloudOnly = False,
     skip_preflight: SkipPreflight = False,
+    no_window: NoWindow = False,
     as_json: AsJson = False,
 ) -> None:
     """Bring the cluster up and validate it."""
     from hightide.planning.changes import find_changes
+    from hightide.windows.committing import check_window
 
     session = target.open()
     config = session.config
-    if not yes and (found := asyncio.run(find_changes(session, replace or (), cloud_only))).changes:
-        _show_plan(found, stderr)
-        confirm(f"Go on with {config.name} in {target.place(config)}?")
+    if not yes:
+        acting, notes = asyncio.run(check_window(session, no_window))
+        if (found := asyncio.run(find_changes(acting, replace or (), cloud_only))).changes:
+            _show_plan(found, stderr)
+            confirm("\n".join([*notes, f"Go on with {config.name} in {target.place(config)}?"]))
     summary = flows.up(
-        session, replacing=replace or [], evict=evict, cloud_only=cloud_only, skip_preflight=skip_preflight
+        session, replacing=replace or [], evict=evict, cloud_only=cloud_only, skip_preflight=skip_preflight, no_window=no_window
     )
     is_there = any(line.kind == "cluster" and line.state not in ("failed", "blocked") for line in summary.resources)
     way_in = f"\nTo reach the cluster:\n  {session.cloud.connection.connect_command(config)}\n  kubectl get nodes"
@@ -131,7 +137,7 @@ def down(
         raise typer.BadParameter("closing a window never deletes data; leave out --delete-data")
     session = target.open()
     if overdue:
-        from hightide.flows.close import close_overdue
+        from hightide.flows.closing import close_overdue
 
         with board.live():
             summary = asyncio.run(close_overdue(session))

@@ -44,7 +44,7 @@ def throwaway_sandbox(speed: float | None, scenario: str | None) -> Iterator["Sa
 def _up_and_down(session: "Session", as_json: bool, delete_data: bool = False) -> int:
     console, name = stderr if as_json else stdout, session.config.name
     try:
-        raised = flows.up(session)
+        raised = flows.up(session, no_window=True)
         show_summary(name, raised, console)
         console.print()
     finally:

@@ -38,11 +38,14 @@ def schedule(
     target: Target,
     replace: Annotated[str | None, typer.Option(help="Take the place of this window.", metavar="ID")] = None,
     skip_preflight: SkipPreflight = False,
+    allow_personal_login: Annotated[
+        bool, typer.Option("--allow-personal-login", help="Accept a worker whose Google login is a person's.")
+    ] = False,
     as_json: AsJson = False,
     yes: _NoPrompt = False,
 ) -> None:
     """Store the configuration, and create the Prefect runs of its window."""
-    from hightide.windows.booking import settings_of
+    from hightide.windows.scheduling import settings_of
 
     config = target.load()
     settings_of(config)
@@ -51,7 +54,7 @@ def schedule(
         from hightide.flows.schedule import book_window
 
         booked = flows.run_flow(
-            server, "schedule", book_window, session, replace=replace, skip_preflight=skip_preflight
+            server, "schedule", book_window, session, replace=replace, skip_preflight=skip_preflight, allow_personal_login=allow_personal_login
         )
     show_timetable(booked, stderr if as_json else stdout)
     finish(config.name, booked, as_json)
@@ -125,9 +128,11 @@ def repairs(
     window: WindowId = None,
 ) -> None:
     """Pause or resume the repair of dead slices. Resuming renews the budget."""
-    from hightide.windows.booking import pause_repairs
+    from hightide.windows.commands import pause_repairs
+    from hightide.windows.committing import commit
 
-    ids = asyncio.run(pause_repairs(target.open(), window, pause))
+    change = asyncio.run(commit(target.open(), lambda record: pause_repairs(record, window, pause)))
+    ids = [one.id for one in change.windows]
     stdout.print(
         f"Repairs are {'paused' if pause else 'on'} for {', '.join(ids)}." if ids else "No window is scheduled."
     )
@@ -139,6 +144,7 @@ def release(
 ) -> None:
     """Let a slice accept jobs, whatever its checks said."""
     from hightide.workloads.release import release_by_hand
+    from hightide.windows.committing import as_running
 
-    asyncio.run(release_by_hand(target.open(), slice_name))
+    asyncio.run(release_by_hand(asyncio.run(as_running(target.open())), slice_name))
     stdout.print(f"{slice_name} accepts jobs until its nodes are replaced.")

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 
 from hightide.cloud.apis import compute
 from hightide.cloud.google import Google
+from hightide.cloud.errors import HightideError
+from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.values import Json
@@ -23,8 +25,21 @@ def reservation(google: Google, path: ReservationPath, zone: str) -> Json | None
     return google.find(compute("Reservations"), "get", project=path.project, zone=zone, reservation=path.name)
 
 
-def future_reservation(google: Google, project: str, zone: str, name: str) -> Json | None:
-    return google.find(compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=name)
+def future_of(google: Google, config: Config, text: str) -> Json:
+    """Return the future reservation that `window.future_reservation` names."""
+    path = ReservationPath.parse(text)
+    project, zone = path.project or config.project, path.zone or config.zone
+    future = google.find(compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=path.name)
+    if future is None:
+        raise HightideError(f"{project} has no future reservation {path.name} in {zone}.")
+    return future
+
+
+def made_by(future: Json, text: str) -> str:
+    """Return the path of the reservation that a future reservation makes, as far as it is known yet."""
+    path, made = ReservationPath.parse(text), future.get("status", {}).get("autoCreatedReservations", [])
+    name = future.get("reservationName") or (made[0].rpartition("/")[2] if made else path.name)
+    return str(ReservationPath(name, path.project))
 
 
 def times_of(future: Json) -> tuple[datetime, datetime]:

@@ -18,6 +18,8 @@ from hightide.resources.graph import Graph, build_graph, dependants
 from hightide.resources.inventory import from_created, sparing_data
 from hightide.resources.kubernetes_object import SCRATCH_KEY
 from hightide.resources.loop import Assessment, assess, describe, fixed_at_creation
+from hightide.resources.node_pool import NodePool, window_label
+from hightide.state.record import USER, now
 from hightide.resources.service_account import ServiceAccount
 from hightide.session import Session
 from hightide.spec.loading import as_data
@@ -54,20 +56,20 @@ class Changes(BaseModel):
 
 
 def removed_from_config(session: Session, graph: Graph) -> list[Resource]:
-    """List what an earlier run created and this configuration no longer has."""
-    record, window = session.state.record, session.window
-    gone = [from_created(created) for key, created in record.created.items() if key not in graph]
-    gone += [resource for resource in _unrecorded_pools(session, graph) if resource.key not in record.created]
-    others = [other for other in record.windows.values() if other.is_live and other.id != (window and window.id)]
-    if others:
-        # The rest may be the other windows'.
-        theirs = {name for window in others for name in window.slices}
-        return [
-            resource
-            for resource in gone
-            if resource.kind == "node_pool" and resource.name in (window.slices.keys() - theirs if window else ())
-        ]
-    return sparing_data(session.cloud, gone)
+    """List what an earlier run created and this configuration no longer has. Another owner's pools stay."""
+    record, owner = session.state.record, session.window.id if session.window else USER
+    gone = {key: from_created(created) for key, created in record.created.items() if key not in graph}
+    gone |= {resource.key: resource for resource in _unrecorded_pools(session, graph)}
+    mine = [
+        resource
+        for resource in gone.values()
+        if not isinstance(resource, NodePool) or record.owner_of(resource.name, window_label(resource.body)) == owner
+    ]
+    if any(other.is_live(now()) and other.id != owner for other in record.unfinished):
+        # The rest may be the other windows' too.
+        shared = {name for other in record.unfinished if other.id != owner for name in other.shared}
+        return [resource for resource in mine if isinstance(resource, NodePool) and resource.name not in shared]
+    return sparing_data(session.cloud, mine)
 
 
 def _unrecorded_pools(session: Session, graph: Graph) -> list[Resource]:

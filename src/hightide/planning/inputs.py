@@ -8,7 +8,7 @@ from hightide.session import Session
 from hightide.spec.cluster import MaintenanceExclusion
 from hightide.spec.config import Config
 from hightide.spec.slices import Naming, Slice, SubBlocks, slices
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import USER, Record, WindowRecord, now
 
 
 def inputs_of(session: Session) -> GraphInputs:
@@ -21,8 +21,9 @@ def slices_of(session: Session) -> list[Slice]:
 
 
 def graph_inputs(record: Record, config: Config, window: WindowRecord | None) -> GraphInputs:
-    live = [window for window in record.windows.values() if window.is_live]
-    hold = any(window.state == "draining" for window in live) and not any(window.state == "open" for window in live)
+    live = [window for window in record.windows.values() if window.is_live(now())]
+    is_needed = any(window.state == "open" for window in live) or bool(record.pools_of(USER))
+    hold = any(window.state == "draining" for window in live) and not is_needed
     suffix = window.suffix if window else ""
     naming = Naming(suffix, _choices(record, config, suffix))
     return GraphInputs(naming, [_exclusion(config, window)] if window else [], record.released, hold)
@@ -33,7 +34,7 @@ def _exclusion(config: Config, window: WindowRecord) -> MaintenanceExclusion:
     is_long = window.end - window.start > timedelta(days=29) and config.cluster.channel != "none"
     return MaintenanceExclusion(
         name=WINDOW_EXCLUSION + window.id,
-        start=window.start - min(config.window.stage_before if config.window else timedelta(0), timedelta(days=1)),
+        start=window.start - min(window.terms.stage_before, timedelta(days=1)),
         end=window.end,
         scope="no-minor-or-node-upgrades" if is_long else "no-upgrades",
     )

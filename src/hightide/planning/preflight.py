@@ -16,6 +16,6 @@ async def preflight_findings(session: Session, window: WindowRecord | None = Non
     config, record = session.config, Record()
     with suppress(CloudError):
         record = await session.read()
-    inputs = graph_inputs(record, config, window or record.current_window(config))
+    inputs = graph_inputs(record, config, window or session.window)
     times = (window.start, window.end) if window else None
     return await preflight(session.cloud, config, build_graph(config, inputs), slices(config, inputs.naming), times)

@@ -31,6 +31,8 @@ class Removal(Step):
     resource: Resource
     refusal: str = ""
     """Why it must not be deleted after all."""
+    is_replaced: bool = False
+    """The same plan creates it again."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from hightide.planning.steps import Plan, PoolStep, SliceStep
 from hightide.resources.inventory import KINDS
 from hightide.resources.loop import Outcome
 from hightide.state.record import Check
-from hightide.windows.booking import Phase
+from hightide.session import Session
+from hightide.windows.observe import read_health
+from hightide.windows.timetable import Phase
 
 _EXIT_STATUS = {"failed": 1, "degraded": 3, "incomplete": 3}
 
@@ -67,6 +69,16 @@ class Booked(BaseModel):
 
 class Schedule(Summary):
     windows: list[Booked] = Field(default_factory=list)
+    no_worker: str = ""
+    """Why no worker will start the runs, if none will."""
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS["degraded"] if self.no_worker else super().exit_status
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"The window is booked, but nothing will run it. {self.no_worker}"] if self.no_worker else super().problems
 
 
 class CheckFailed(HightideError):
@@ -106,6 +118,30 @@ def lines(outcomes: Mapping[str, Outcome]) -> list[Line]:
     """List the resources, and any other step that failed for a reason that is not among the checks."""
     found = ((Line.of(key, outcome.state, outcome.detail), outcome) for key, outcome in outcomes.items())
     return [line for line, outcome in found if line.kind in KINDS or (line.state == "failed" and not outcome.checks)]
+
+
+async def summarize_run(session: Session, plan: Plan, outcomes: Mapping[str, Outcome]) -> Summary:
+    """Sum up a plan's run, with the judge's word on each paid slice that no step has failed."""
+    passed = [
+        step
+        for step in plan.device_counts
+        if outcomes[step.key].ok and step.slice.pool.is_paid_capacity and (step.slice.nodes or step.slice.pool.scales)
+    ]
+    if not passed:
+        return summarize(plan, outcomes)
+    await session.save()
+    healths = await read_health(session, [step.slice for step in passed])
+    not_ready = {
+        step.key: health
+        for step, health in zip(passed, healths, strict=True)
+        if not (health.is_ready or (health.facts.scales and health.state == "starting"))
+    }
+    failures = {key: Outcome("failed", f"it is {health.state}: {health.reason}") for key, health in not_ready.items()}
+    summary = summarize(plan, {**outcomes, **failures})
+    summary.checks = [check for outcome in outcomes.values() for check in outcome.checks]
+    if any(health.is_taken for health in not_ready.values()) and summarize(plan, outcomes).status != "failed":
+        summary.status = "degraded"
+    return summary
 
 
 def summarize(plan: Plan, outcomes: Mapping[str, Outcome]) -> Summary:

@@ -18,6 +18,9 @@ from hightide.spec.problems import option
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 
+WINDOW_LABEL = "hightide-window"
+"""Names the window that created a pool. Changing it would re-create the nodes, so the record has any later owner."""
+
 # Leaving one of these out of the request means that it must be off.
 _OFF: Json = {
     "autoscaling": {"enabled": False},
@@ -49,6 +52,8 @@ class NodePool(Resource):
 
     staged: bool = False
     """Created empty ahead of its window, and left at whatever size it has."""
+    window: str = ""
+    """The id of the window that creates it, for its label."""
 
     @classmethod
     def of(cls, config: Config, one: Slice, staged: bool = False) -> Self:
@@ -77,7 +82,8 @@ class NodePool(Resource):
         return gke_fault(seen)
 
     def create(self, cloud: Cloud) -> Operation:
-        return self._start(cloud, "create_node_pool", parent=self.location, node_pool=self.body)
+        labels = {"config": {"resourceLabels": {WINDOW_LABEL: self.window}}} if self.window else {}
+        return self._start(cloud, "create_node_pool", parent=self.location, node_pool=merged(self.body, labels))
 
     def delete(self, cloud: Cloud, seen: Json) -> Operation:
         return self._start(cloud, "delete_node_pool", name=self._path)
@@ -105,10 +111,11 @@ class NodePool(Resource):
             for key in _RESTARTING
             if key in settings and not (key == "machineType" and sized_by_type)
         }
+        kept = {WINDOW_LABEL: label} if (label := window_label(seen)) else {}
         restarting: Updates = {
             ("config.labels",): lambda: update(labels={"labels": settings["labels"]}),
             ("config.taints",): lambda: update(taints={"taints": settings["taints"]}),
-            ("config.resourceLabels",): lambda: update(resourceLabels={"labels": settings["resourceLabels"]}),
+            ("config.resourceLabels",): lambda: update(resourceLabels={"labels": settings["resourceLabels"] | kept}),
             ("locations",): lambda: update(locations=body["locations"]),
             tuple(f"config.{key}" for key in fields): lambda: update(**fields),
         }
@@ -189,8 +196,13 @@ def _differences(body: Json, seen: Json) -> list[Difference]:
 
 
 def resource_labels(pool: Json) -> dict[str, str]:
-    """Without those that Google adds."""
-    return {key: value for key, value in at(pool, "config.resourceLabels", {}).items() if not key.startswith("goog-")}
+    """Return the pool's labels, without its window's and those that Google adds."""
+    labels = at(pool, "config.resourceLabels", {})
+    return {key: value for key, value in labels.items() if not key.startswith("goog-") and key != WINDOW_LABEL}
+
+
+def window_label(pool: Json) -> str:
+    return str(at(pool, "config.resourceLabels", {}).get(WINDOW_LABEL, ""))
 
 
 def carries_accelerators(pool: Json) -> bool:

@@ -1,129 +1,216 @@
-"""What the phases of a window share: checking that it is still booked, taking the lock, and alerting."""
+"""One run's dealings with one window: it looks, asks `decide`, tells people, and takes the lock for the work."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Self, TypeVar
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError, Locked, LockLost, Transient
 from hightide.planning.inputs import slices_of
-from hightide.resources.cluster import Cluster
 from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.spec.window import Window
-from hightide.state.record import WindowRecord, WindowState, now
-from hightide.windows.booking import settings_of
+from hightide.state.record import CLUSTER, Record, WindowRecord, now
+from hightide.windows import observe, turns
+from hightide.windows.actions import Action, Alert
+from hightide.windows.booking import settle
+from hightide.windows.decide import Observed
+from hightide.windows.turns import Begun
+from hightide.workloads.health import workload_problems
 
 T = TypeVar("T")
 log = logging.getLogger("hightide")
 
+LOOK_SECONDS = 20
+EARLY = timedelta(minutes=5)
+"""How long before its time a worker may start a run."""
+
 
 class NothingToDo(Exception):
-    """The window is cancelled, replaced or closed, or the time for this phase has passed."""
+    """The window is cancelled, replaced or closed, or nothing is due for this phase."""
 
 
 @dataclass
 class WindowRun:
     session: Session
     window: WindowRecord
+    unreadable: str = ""
+    """Why GKE could not be read at the last look."""
 
     @classmethod
     async def of(cls, session: Session, window_id: str, booking: str | None = None) -> Self:
         window = (await session.read()).windows.get(window_id)
         if window is None or (booking and window.booking != booking):
             raise NothingToDo(f"Window {window_id} has been replaced, or is no longer in the record.")
-        return await cls(session, window).refresh()
+        return await cls(session, window)._follow()
 
     async def refresh(self) -> Self:
-        """Read the window and its configuration again; an `up`, `down` or `unschedule` may have changed them."""
+        """Read the window and its configuration again; a command may have changed them."""
         await self.session.save()
-        latest = (await self.session.read()).windows.get(self.window.id, self.window)
-        if latest.booking != self.window.booking or not latest.is_unfinished:
-            raise NothingToDo(
-                f"Window {latest.id} is {latest.state if not latest.is_unfinished else 'scheduled again'}."
+        await self.session.read()
+        return await self._follow()
+
+    async def _follow(self) -> Self:
+        latest = self.session.state.record.windows.get(self.window.id)
+        if latest is None or latest.booking != self.window.booking:
+            raise NothingToDo(f"Window {self.window.id} has been replaced, or is no longer in the record.")
+        self.window = latest
+        if not latest.is_unfinished:
+            raise NothingToDo(f"Window {latest.id} is {latest.state}.")
+        config = await in_thread(self.session.state.frozen, latest.config)
+        # Any configuration of the cluster will do for deleting, but not for creating.
+        if config is None and latest.state != "closing" and now() < latest.drain_time:
+            raise HightideError(
+                f"{self.session.state.frozen_uri(latest.config)} is missing or damaged. `schedule` stores it again."
             )
-        config = await in_thread(self.session.state.frozen, latest.id)
-        self.window, self.session = latest, self.session.for_window(latest, config or self.session.config)
+        self.session = self.session.for_window(latest, config or self.session.config, unattended=True)
         return self
-
-    @property
-    def settings(self) -> Window:
-        return settings_of(self.session.config)
-
-    @property
-    def drain_time(self) -> datetime:
-        return self.window.end - self.settings.drain_before
 
     @property
     def slices(self) -> list[Slice]:
         return [slice_ for slice_ in slices_of(self.session) if slice_.pool.is_paid_capacity]
 
-    async def cluster(self) -> Json | None:
-        config = self.session.config
-        return await in_thread(Cluster(config.cluster_name, location=config.location).observe, self.session.cloud)
+    async def wait_until(self, moment: datetime) -> None:
+        """Sleep, if the run has only been started a little early."""
+        if timedelta(0) < (wait := moment - now()) < EARLY:
+            await asyncio.sleep(wait.total_seconds() + 0.01)
 
-    async def edit(self, edit: Callable[[WindowRecord], object]) -> None:
-        self.session.edit_window(self.window, edit)
-        stored = (await self.session.save()).windows.get(self.window.id)
-        self.window = stored if stored and stored.booking == self.window.booking else self.window
+    async def look(self, phase: str) -> list[Action]:
+        """Observe and decide without the lock. Send the alerts, record what is seen, and return the phase's work."""
+        await self.refresh()
+        moment, record = now(), self.session.state.record.model_copy(deep=True)
+        observed = await self._observe(phase)
+        actions = turns.due(record, observed, moment, self.window.id)
+        if record != self.session.state.record:
+            self.session.state.note(partial(settle, pools=observed.pools, now=moment))
+        await self._record(actions)
+        return [action for action in actions if isinstance(action, turns.WORK[phase])]
 
-    async def become(self, state: WindowState) -> None:
-        await self.edit(lambda stored: stored.become(state))
-        await in_thread(self.session.state.keep_booking, self.window)
+    async def work(
+        self,
+        phase: str,
+        perform: Callable[[list[Begun]], Awaitable[T]],
+        until: datetime | None = None,
+        idle: bool = False,
+    ) -> T | None:
+        """Take the lock, decide again, and perform the phase's work, or return None if none is due.
 
-    async def run_locked(
-        self, purpose: str, work: Callable[[], Awaitable[T]], until: datetime | None, urgent: bool = False
-    ) -> T:
-        """Wait for the lock and do the work. Start again if another window's teardown takes the lock away."""
+        It starts again if a teardown takes the lock away. With `idle`, the caller has seen that no pod is in the way.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout((until - now()).total_seconds() if until else None):
                 while until is None or now() < until:
                     try:
-                        async with self.session.locked(f"{purpose} {self.window.id}", wait=30, urgent=urgent):
-                            await self.refresh()
-                            return await work()
+                        urgent = phase in ("drain", "close")
+                        async with self.session.locked(f"{phase} {self.window.id}", wait=30, urgent=urgent):
+                            begun = await self.begin(phase, idle)
+                            return await perform(begun) if begun else None
                     except (Locked, LockLost, Transient) as obstacle:
+                        if isinstance(obstacle, Transient) and until is None:
+                            raise
                         log.info("%s", obstacle)
                         # Whoever asked for the lock must get it first.
                         await asyncio.sleep(3 if isinstance(obstacle, LockLost) else 1)
-        raise NothingToDo(f"The time to {purpose} window {self.window.id} has passed.")
+        raise NothingToDo(f"The time to {phase} window {self.window.id} has passed.")
+
+    async def begin(self, phase: str, idle: bool = False) -> list[Begun]:
+        """Observe, decide, and record that the phase's work has begun. The caller holds the lock."""
+        await self.session.save()
+        await self._follow()
+        observed = await self._observe(phase, idle)
+        moment, begun = now(), list[Begun]()
+
+        def edit(record: Record) -> None:
+            begun[:] = turns.begin_locked(record, observed, moment, self.window.id, phase)
+
+        await self.session.commit(edit)
+        with suppress(NothingToDo):
+            await self._follow()
+        return begun
+
+    async def conclude(self, begun: Begun, succeeded: bool = True) -> None:
+        await self.session.update(partial(turns.conclude, begun=begun, succeeded=succeeded, now=now()))
+        self.window = self.session.state.record.windows.get(self.window.id, self.window)
+
+    async def announce(self, begun: Begun, succeeded: bool) -> None:
+        """Send the alerts that are due once this work is concluded, and then conclude it.
+
+        In the other order, the watch would find the same alerts due, and both runs would send them.
+        """
+        record, moment = (await self.session.save()).model_copy(deep=True), now()
+        observed = await self._observe("open")
+        turns.conclude(record, begun, succeeded, moment)
+        await self._record(turns.due(record, observed, moment, self.window.id))
+        await self.conclude(begun, succeeded)
 
     async def alert(self, topic: str, kind: str, text: str, about: str = "") -> None:
         """Send an alert, unless the topic's latest one said the same. One that fails is tried again next time."""
-        news = f"{kind} {about}".strip()
-        if self.window.alerted.get(topic) == news:
-            return
+        alert = Alert(self.window.id, now(), topic, kind, text, about)
+        if self.window.alerted.get(topic) != alert.news and await self._send(alert):
+            self.session.edit_window(self.window, lambda stored: stored.alerted.update({topic: alert.news}))
+            self.window = (await self.session.save()).windows.get(self.window.id, self.window)
+
+    async def tell(self, kind: str, text: str) -> bool:
+        """Send an alert, without the record. Return whether it went."""
+        subject = f"hightide {self.session.config.name}, window {self.window.id}: {kind}"
         try:
-            subject = f"hightide {self.session.config.name}, window {self.window.id}: {kind}"
-            await self.session.notify(self.session.config, kind, subject, text)
+            await self.session.notify(self.window.terms.notify, kind, subject, text)
         except HightideError as error:
             log.error("The alert could not be sent: %s", error)
-            return
-        await self.edit(lambda stored: stored.alerted.update({topic: news}))
+            return False
+        return True
 
-    async def announce_health(self) -> None:
-        await self.edit(lambda stored: None)
-        events = {slice_.name: self.window.latest(slice_.name) for slice_ in self.slices}
-        lost = {name: event for name, event in events.items() if event is None or event.state != "usable"}
-        was = self.window.alerted.get("health", "ready").split()[0]
-        if lost:
-            text = "\n".join(
-                f"{name}: {event.detail or event.state if event else 'waiting'}" for name, event in lost.items()
-            )
-            usable = f"{len(events) - len(lost)} of {len(events)} slices are usable."
-            await self.alert(
-                "health", "failed" if len(lost) == len(events) else "degraded", f"{usable}\n{text}", " ".join(lost)
-            )
-        else:
-            kind = "ready" if was == "ready" else "repaired"
-            await self.alert("health", kind, f"All {len(events)} slices are validated and released.")
+    async def _send(self, alert: Alert) -> bool:
+        return alert.quiet or await self.tell(alert.kind, alert.text)
+
+    async def _record(self, actions: Sequence[Action]) -> None:
+        simple = [action for action in actions if isinstance(action, turns.WITHOUT_LOCK)]
+        if done := [action for action in simple if not isinstance(action, Alert) or await self._send(action)]:
+            self.session.state.note(partial(turns.note, actions=done, decided_on=self.window))
+        await self.session.save()
+        await self._follow()
+
+    async def _observe(self, phase: str, idle: bool = False) -> Observed:
+        session, window = self.session, self.window
+        pools: dict[str, Json] | None = None
+        labels: dict[str, str] | None = None
+        reserved = asyncio.ensure_future(observe.reserved_times(session, window))
+        try:
+            pools = await observe.in_time(observe.read_pools(session))
+            others = await observe.in_time(observe.other_clusters(session)) if phase == "close" else {}
+            labels, self.unreadable = observe.labels_of(pools) | others, ""
+        except HightideError as error:
+            self.unreadable = str(error)
+        if CLUSTER not in (pools or {}):
+            session.cloud.forget_cluster()
+        deleting = [name for name, pool in (pools or {}).items() if pool.get("status") == "STOPPING"]
+        observed = Observed(labels, deleting, speed=session.cloud.connection.speed)
+        if phase in ("open", "watch"):
+            observed = await self._with_slices(observed, pools)
+        elif idle or pools == {}:
+            observed = replace(observed, in_use=())
+        elif phase in ("drain", "close") and now() < window.close_time:
+            observed = replace(observed, in_use=await observe.pools_in_use(session))
+        return replace(observed, reserved=await reserved)
+
+    async def _with_slices(self, observed: Observed, pools: dict[str, Json] | None) -> Observed:
+        session, window_id = self.session, self.window.id
+        if pools is None:
+            return replace(observed, slices={window_id: observe.unreadable(self.slices, self.unreadable)})
+        facts = [health.facts for health in await observe.read_health(session, self.slices, pools)]
+        observed = replace(observed, slices={window_id: facts})
+        with suppress(HightideError):
+            if self.window.opened and not any(one.unreadable for one in facts):
+                reading = in_thread(workload_problems, session, slices_of(session))
+                return replace(observed, jobs={window_id: await observe.in_time(reading)})
+        return observed
 
     async def announce_cut_off(self) -> None:
-        await self.edit(lambda stored: None)
+        self.window = (await self.session.save()).windows.get(self.window.id, self.window)
         if self.window.cut_off:
             await self.alert("drain", "jobs cut off", "\n".join(self.window.cut_off))

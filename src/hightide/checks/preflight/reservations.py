@@ -26,7 +26,8 @@ async def check(context: PreflightContext) -> list[Check]:
     looks = {
         f"reservation/{path} in {zone}": _check(context, path, zone, slices) for (path, zone), slices in groups.items()
     }
-    if (window := context.config.window) and (text := window.future_reservation):
+    # A window has one. Outside any, the pools name the first.
+    for text in context.config.window.future_reservations[:1] if context.config.window else ():
         looks[f"future_reservation/{text}"] = futures.of_window(context, text)
     # Pools of one shape, and a window and its pool, can come to the same finding.
     return list({(one.target, str(one.expected), one.status): one for one in await each(looks)}.values())
