@@ -22,7 +22,7 @@ from hightide.state.record import Check, CheckStatus
 
 RESULT_MARK = "HIGHTIDE_RESULT "
 _TARGET_LABEL = "hightide/target"
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Runner:
                         "unschedulable", f"host {_host(pod).index} cannot be scheduled: {condition['message']}"
                     )
             for container in pod["status"].get("containerStatuses", []):
-                if (waiting := at(container, "state.waiting", {})).get("reason") in _PULL_FAILURES:
+                if (waiting := at(container, "state.waiting", {})).get("reason") in PULL_FAILURES:
                     return Failure("image", f"{_host(pod)} cannot pull its image: {waiting.get('message')}")
             message = _has_volumes(pod) and self._warning(name_of(pod), "FailedMount", "FailedAttachVolume")
             # A new IAM grant can take seven minutes to reach a mount, so a denial gets the whole timeout.

@@ -13,6 +13,7 @@ from hightide.planning.checks import CheckSteps
 from hightide.planning.inputs import inputs_of
 from hightide.planning.steps import Plan, PoolStep, Removal, SliceStep, Step, VolumeCheck, Workload
 from hightide.planning.sub_blocks import with_sub_blocks
+from hightide.planning.workloads import as_attended
 from hightide.resources.base import Resource
 from hightide.resources.bucket import StateBucket
 from hightide.resources.cluster import Cluster
@@ -44,7 +45,7 @@ async def plan_up(session: Session, replacing: Sequence[str] = (), cloud_only: b
     to_delete = [resource for resource in to_delete if not (cloud_only and resource.in_cluster)]
     if pools := [pool for resource in to_delete for pool in resource.stops_pods_on]:
         await in_thread(session.reconciler.permit, pools)
-    plan = whole_plan(session.config, graph, naming, to_delete)
+    plan = as_attended(whole_plan(session.config, graph, naming, to_delete))
     plan = replace(plan, kept=[resource for resource in removed if resource.holds_data])
     return google_cloud_only(plan) if cloud_only else plan
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, Refused
 from hightide.planning.inputs import inputs_of
 from hightide.planning.sub_blocks import with_sub_blocks
+from hightide.planning.workloads import Decision, decide_all, workloads_of
 from hightide.resources.base import Resource
 from hightide.resources.cluster import Cluster
 from hightide.resources.fields import at
@@ -23,7 +25,7 @@ from hightide.session import Session
 from hightide.spec.loading import as_data
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
-from hightide.spec.slices import slices
+from hightide.spec.slices import Slice, slices
 
 NO_SUB_BLOCK = "no sub-block has enough healthy, free hosts"
 _ACTIONS = {"absent": "create", "busy": "wait", "drifted": "update", "ready": "none"}
@@ -114,7 +116,7 @@ def _moved_cluster(session: Session) -> str | None:
     return None
 
 
-async def find_obstacles(session: Session, replacing: Sequence[str]) -> dict[str, str]:
+async def find_obstacles(session: Session, replacing: Sequence[str], cloud_only: bool = False) -> dict[str, str]:
     """Say, by resource, why an edited configuration cannot be applied. `up` asks first, so as not to apply half."""
     config, record = session.config, session.state.record
     if not record.created or record.config == as_data(config):
@@ -133,7 +135,19 @@ async def find_obstacles(session: Session, replacing: Sequence[str]) -> dict[str
                 await in_thread(session.reconciler.permit, pools)
             except Refused as refusal:
                 found[key] = str(refusal)
+    if not cloud_only:
+        found |= await in_thread(_edited_while_running, session)
     return found
+
+
+def _edited_while_running(session: Session) -> dict[str, str]:
+    """If the Jobs cannot be read now, each is still refused by the step that would replace it."""
+    all_slices = slices(session.config, inputs_of(session).naming)
+    with suppress(CloudError):
+        if workloads_of(session.config, all_slices) and session.has_cluster():
+            decisions = decide_all(session, all_slices).items()
+            return {f"workload/{name}": one.detail for name, one in decisions if one.action == "refuse" and one.edits}
+    return {}
 
 
 async def assess_all(session: Session, graph: Graph) -> dict[str, Assessment | CloudError]:
@@ -186,6 +200,9 @@ async def find_changes(session: Session, replacing: Sequence[str] = (), cloud_on
     replaced = {resource.key for resource in to_replace(graph, replacing)}
     assessed = await assess_all(session, without_kubernetes(graph) if cloud_only else graph)
     entries = [_planned(graph[key], found, key in replaced) for key, found in assessed.items()]
+    if not cloud_only:
+        cluster = next(entry for entry in entries if entry.kind == Cluster.kind)
+        entries += await in_thread(_planned_workloads, session, slices(config, naming), cluster)
     refusals = {f"node_pool/{slice_.name}": NO_SUB_BLOCK for slice_ in slices(config, naming) if not slice_.is_placed}
     if reason := await in_thread(_moved_cluster, session):
         refusals[f"cluster/{config.cluster_name}"] = reason
@@ -203,6 +220,25 @@ async def find_changes(session: Session, replacing: Sequence[str] = (), cloud_on
     return Changes(
         status=status, changes=changes, unchanged=[entry for entry in entries if entry.action in ("none", "keep")]
     )
+
+
+def _planned_workloads(session: Session, all_slices: list[Slice], cluster: Planned) -> list[Planned]:
+    names = workloads_of(session.config, all_slices)
+    if cluster.action in ("create", "replace", "wait"):
+        return [Planned(kind="workload", name=name, action="create") for name in names]
+    try:
+        # A plan shows what `--evict` would allow, as it does for nodes.
+        decisions = decide_all(session.evicting(), all_slices)
+    except CloudError as error:
+        return [Planned(kind="workload", name=name, action="unknown", detail=str(error)) for name in names]
+    return [_planned_workload(name, decision) for name, decision in decisions.items()]
+
+
+def _planned_workload(name: str, decision: Decision) -> Planned:
+    is_broken = decision.action == "none" and decision.detail
+    fields = [FieldChange(**vars(edit), in_place=False, restarts_nodes=False) for edit in decision.edits]
+    action = "refuse" if is_broken else decision.action
+    return Planned(kind="workload", name=name, action=action, detail=decision.detail, fields=fields)
 
 
 def _cost(removed: Resource) -> str:

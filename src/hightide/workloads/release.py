@@ -1,18 +1,14 @@
 """Opening a slice to users' jobs: the result of its checks, its quota in Kueue, and its workloads."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from hightide.checks.nodes import digest_of
 from hightide.checks.view import is_ready
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import Conflict, Refused
+from hightide.cloud.errors import Broken, Refused
 from hightide.planning.inputs import inputs_of, slices_of
 from hightide.resources import queues
-from hightide.resources.base import OWNER_LABEL
-from hightide.resources.fields import at, merged
-from hightide.resources.jobs import workload
 from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.spec.model import unknown
@@ -21,8 +17,7 @@ from hightide.spec.slices import Slice
 from hightide.spec.software import Job
 from hightide.spec.values import Json
 from hightide.state.record import Check, Record, Verdict
-
-_NODES_KEY, _WINDOW_KEY = "hightide/nodes", "hightide/window"
+from hightide.workloads.start import start_job
 
 
 def admit(session: Session, slice_: Slice, nodes: list[Json], verdict: Verdict) -> None:
@@ -61,35 +56,22 @@ async def update_queue(session: Session) -> None:
             await reconciler.ensure(queues.cluster_queue(session.config, inputs.released, inputs.hold_queue))
 
 
-async def release(session: Session, slice_: Slice, workloads: Sequence[Job]) -> Outcome:
+async def release(session: Session, slice_: Slice, workloads: Sequence[Job], attended: bool = False) -> Outcome:
     """Update the queue and start the slice's workloads, if it has passed its checks."""
     verdict = (await session.save()).verdicts.get(f"slice/{slice_.name}")
     if verdict is None or verdict.failed:
         return Outcome("skipped", "it has not been validated")
     await update_queue(session)
+    started, problems = [], []
     for job in workloads:
-        await start_job(session, job, slice_, "" if slice_.pool.scales else verdict.basis)
-    return Outcome("released")
-
-
-async def start_job(session: Session, job: Job, on: Slice | None = None, nodes_digest: str = "") -> Outcome:
-    """Start a workload once per window, and again on new nodes if it had not finished on the old ones."""
-    kubernetes, window = session.cloud.kubernetes, session.window
-    notes = {_NODES_KEY: nodes_digest, _WINDOW_KEY: window.id if window else ""}
-    service, batch_job = workload(session.config, job, on)
-    if earlier := await in_thread(kubernetes.get, batch_job):
-        if at(earlier, "metadata.labels", {}).get(OWNER_LABEL) != session.cloud.mark:
-            name = earlier["metadata"]["name"]
-            raise Refused(f"the Job {name} already exists, without this cluster's `{OWNER_LABEL}` label")
-        was, status = at(earlier, "metadata.annotations", {}), earlier.get("status", {})
-        same_window, same_nodes = (was.get(key, "") == notes[key] for key in (_WINDOW_KEY, _NODES_KEY))
-        if (same_window and (same_nodes or "completionTime" in status)) or (same_nodes and status.get("active")):
-            return Outcome("unchanged")
-        await in_thread(kubernetes.delete, earlier)
-    for manifest in service, merged(batch_job, {"metadata": {"annotations": notes}}):
-        with suppress(Conflict):
-            await in_thread(kubernetes.create, manifest)
-    return Outcome("started")
+        try:
+            started.append(await start_job(session, job, slice_, attended))
+        except (Broken, Refused) as problem:
+            problems.append(str(problem))
+    if problems:
+        raise Broken("; ".join(problems))
+    detail = "; ".join(outcome.detail for outcome in started if outcome.detail)
+    return Outcome("released", detail, left_out=[text for outcome in started for text in outcome.left_out])
 
 
 async def release_by_hand(session: Session, name: str) -> None:
