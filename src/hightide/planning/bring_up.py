@@ -11,6 +11,7 @@ from hightide.cloud.errors import CloudError, NoCapacity
 from hightide.planning.changes import removed_from_config, to_replace
 from hightide.planning.checks import CheckSteps
 from hightide.planning.inputs import inputs_of
+from hightide.planning.installs import after_checks, without_waiting_for_jobs
 from hightide.planning.steps import Plan, PoolStep, Removal, SliceStep, Step, VolumeCheck, Workload
 from hightide.planning.sub_blocks import with_sub_blocks
 from hightide.planning.workloads import as_attended
@@ -84,7 +85,7 @@ async def plan_staging(session: Session) -> Plan:
     config, (graph, naming) = session.config, await _graph(session, removes=False)
     plan, checks = whole_plan(config, graph, naming), CheckSteps(config, graph, naming)
     reserved = await _with_reservation(session, [step.slice for step in plan.node_pools])
-    ray_workers = {step.key for step in checks.ray_workers()}
+    on_accelerators = {step.key for step in checks.ray_workers()} | after_checks(without_waiting_for_jobs(graph))
 
     def is_staged(step: Step | Resource) -> bool:
         match step:
@@ -92,7 +93,7 @@ async def plan_staging(session: Session) -> Plan:
                 return slice_.name in reserved or not slice_.pool.is_paid_capacity
             case VolumeCheck(pool=pool):
                 return not (pool and pool.is_paid_capacity)
-        return not isinstance(step, SliceStep | Workload | RayClusterObject) and step.key not in ray_workers
+        return not isinstance(step, SliceStep | Workload | RayClusterObject) and step.key not in on_accelerators
 
     plan = plan.only(is_staged)
     pools = [
@@ -129,10 +130,14 @@ async def _with_reservation(session: Session, candidates: list[Slice]) -> set[st
 
 def whole_plan(config: Config, graph: Graph, naming: Naming, to_delete: Sequence[Resource] = ()) -> Plan:
     """Turn a graph of resources into steps, with their checks and releases."""
+    graph = without_waiting_for_jobs(graph)
     by_name = {slice_.name: slice_ for slice_ in slices(config, naming)}
     checks, removals = CheckSteps(config, graph, naming), list(_removals(to_delete, graph))
-    device_counts = list(checks.device_counts())
+    device_counts, late = list(checks.device_counts()), after_checks(graph)
     ordered = [_ordered(config, graph, resource, removals, device_counts) for resource in graph.values()]
+    # Their pods would take the chips that the checks need. One bad slice must not keep them from the rest.
+    counted = tuple(step.key for step in device_counts if step.slice.pool.resource)
+    ordered = [replace(resource, after=counted) if resource.key in late else resource for resource in ordered]
 
     def of(subject: str) -> list[Resource]:
         return [resource for resource in ordered if resource.subject == subject and not resource.is_installed]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from hightide.checks import software, volumes
+from hightide.planning.installs import after_checks
 from hightide.planning.steps import SliceStep, SoftwareCheck, VolumeCheck, Workload
 from hightide.resources import queues
 from hightide.resources.cluster import Cluster
@@ -26,6 +27,8 @@ class CheckSteps:
         self._slices = slices(config, naming)
         self._queue = KubernetesObject(f"LocalQueue/{config.namespace}/{queues.LOCAL_QUEUE}").key
         self._addons = tuple(key for key, resource in graph.items() if resource.is_installed)
+        late = after_checks(graph)
+        self._early_addons = tuple(key for key in self._addons if key not in late)
         self._nat = [key for key, resource in graph.items() if isinstance(resource, Router)]
 
     def device_counts(self) -> Iterator[SliceStep]:
@@ -33,14 +36,14 @@ class CheckSteps:
             jobs = self._jobs("check", slice_)
             needs = self._needs([NodePool(slice_.name).key], jobs)
             # GPUs may be waiting for the user's own driver, and checks for Kueue's webhook.
-            after = self._addons if slice_.pool.gpus or jobs else ()
+            after = self._early_addons if slice_.pool.gpus or jobs else ()
             yield SliceStep(_count_key(slice_), slice_, jobs, needs=needs, after=after)
 
     def releases(self) -> Iterator[SliceStep]:
         for slice_ in filter(self._is_checked, self._slices):
             if (jobs := self._jobs("workload", slice_)) or queues.has_queues(self._config):
                 needs = (_count_key(slice_), *self._needs([self._queue], jobs))
-                yield SliceStep(f"release/{slice_.name}", slice_, jobs, needs=needs, after=self._addons)
+                yield SliceStep(f"release/{slice_.name}", slice_, jobs, needs=needs, after=self._early_addons)
 
     def volumes(self) -> Iterator[VolumeCheck]:
         for volume in self._config.storage:
