@@ -6,12 +6,12 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hightide.checks.view import CHECK_LABEL, ClusterView, name_of
 from hightide.cloud.cloud import Cloud, in_thread
-from hightide.cloud.errors import Blocked, CloudError, Conflict, HightideError
+from hightide.cloud.errors import Blocked, CloudError, Conflict, HightideError, Transient
 from hightide.resources.base import OWNER_LABEL
 from hightide.resources.fields import at, merged
 from hightide.resources.jobs import LONGEST_JOB_NAME
@@ -23,6 +23,9 @@ from hightide.state.record import Check, CheckStatus
 RESULT_MARK = "HIGHTIDE_RESULT "
 _TARGET_LABEL = "hightide/target"
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
+_LOG_ATTEMPTS = 3
+# The kubelet sends this in place of the log, with status 200.
+_NO_LOG = "unable to retrieve container logs"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Host:
     index: int
     node: str
     log: str
+    log_error: str = ""
+    """Why the log could not be read, if it could not."""
 
     @property
     def result(self) -> Json:
@@ -50,7 +55,7 @@ class Host:
     @property
     def tail(self) -> str:
         lines = [line[:300] for line in self.log.splitlines() if line.strip() and RESULT_MARK not in line]
-        return "\n".join(lines[-8:]) or "(no output)"
+        return "\n".join(lines[-8:]) or f"({self.log_error or 'no output'})"
 
     def __str__(self) -> str:
         return f"host {self.index} ({self.node})"
@@ -64,7 +69,10 @@ class Ending:
     failure: Failure | None = None
 
     def as_check(self, *failures: Failure, **fields: Any) -> Check:
-        """The Job's own failure comes before what is found wrong with its results."""
+        """The Job's own failure comes before what is found wrong with its results, which a missing log explains."""
+        unread = [Failure("logs", f"{host}: {host.log_error}") for host in self.hosts if host.log_error]
+        if failures and unread:
+            failures, fields = tuple(unread), fields | {"found": None}
         found = [self.failure] if self.failure else list(failures)
         simulated = any(host.result.get("simulated") is True for host in self.hosts)
         if found:
@@ -159,11 +167,21 @@ class Runner:
         return self.cloud.kubernetes.items("v1", "Pod", self.config.namespace, labelSelector=f"job-name={job}")
 
     def _host(self, pod: Json) -> Host:
-        log = ""
-        with suppress(CloudError):
-            if pod["status"].get("phase") != "Pending":
+        if pod["status"].get("phase") == "Pending":
+            return _host(pod)
+        for attempt in range(_LOG_ATTEMPTS):
+            time.sleep(attempt * self.cloud.connection.scaled(2))
+            try:
                 log = self.cloud.kubernetes.log(self.config.namespace, name_of(pod), CONTAINER, 200)
-        return _host(pod, log)
+            except CloudError as error:
+                reason = str(error)
+                if isinstance(error, Transient):  # The client has already retried.
+                    break
+            else:
+                if not log.startswith(_NO_LOG):
+                    return _host(pod, log)
+                reason = log.strip()
+        return replace(_host(pod), log_error=f"its log could not be read: {reason}")
 
     def _obstacle(self, job: Json, name: str) -> Failure | None:
         if at(job, "spec.suspend"):
