@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
 
 from hightide.cloud import reservations
@@ -25,24 +25,28 @@ class Capacity:
         self._session = session
         self._reads: dict[str, SharedRead[Json | None]] = {}
         self._used_by_others: dict[str, int] = {}
-        self._granted: Counter[str] = Counter()
+        self._granted: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        """By reservation, the hosts that each slice has been given."""
 
     async def is_there(self, slice_: Slice) -> bool:
         free = await in_thread(self._free, slice_)
-        return free is None or free - self._granted[self._key(slice_)] >= slice_.nodes
+        granted = self._granted[self._key(slice_)]
+        return free is None or slice_.name in granted or free - sum(granted.values()) >= slice_.nodes
 
     async def claim(self, slice_: Slice) -> None:
+        """Wait until the reservation has the slice's hosts, and set them aside. Claiming again takes no more."""
+        key = self._key(slice_)
         deadline = time.monotonic() + self._session.cloud.connection.scaled(PATIENCE_MINUTES * 60, at_least=2)
-        checked = False
+        # A slice that an earlier run filled has its hosts among those in use, and needs none of the free ones.
+        may_be_filled = not await self.is_there(slice_) or self._used_by_others.get(key)
+        if may_be_filled and await in_thread(self.is_filled, slice_):
+            return
         while not await self.is_there(slice_):
-            if not checked and await in_thread(self.is_filled, slice_):
-                return
             if time.monotonic() > deadline:
                 raise NoCapacity(f"{slice_.reservation} does not have {slice_.nodes} free hosts yet")
-            checked = True
             self._session.report(f"node_pool/{slice_.name}", "waiting", "for the reservation's capacity")
             await asyncio.sleep(POLL_SECONDS / 2)
-        self._granted[self._key(slice_)] += slice_.nodes
+        self._granted[key][slice_.name] = slice_.nodes
 
     def is_filled(self, slice_: Slice) -> bool:
         seen = NodePool.of(self._session.config, slice_).observe(self._session.cloud)
