@@ -12,7 +12,17 @@ from hightide.resources.disk import Disk
 from hightide.resources.fields import at
 from hightide.resources.grant import Grant
 from hightide.resources.graph import Graph, GraphInputs, build_graph
-from hightide.resources.inventory import KINDS, Survey, from_created, needed_by_data, removal_needs, survey
+from hightide.resources.inventory import (
+    ESSENTIAL_SERVICES,
+    KINDS,
+    Survey,
+    explained,
+    from_created,
+    needed_by_data,
+    removal_needs,
+    rests_on,
+    survey,
+)
 from hightide.resources.loop import Outcome
 from hightide.resources.network import Network
 from hightide.resources.node_pool import NodePool
@@ -90,7 +100,7 @@ class Teardown:
             "cleanup/leftovers", vpcs, self.cluster_ids, needs=tuple(cluster.key for cluster in clusters)
         )
         plan = TeardownPlan([], cleanup, [], [search] if vpcs or self.cluster_ids else [], [])
-        removed_first = removal_needs(self.to_delete)
+        removed_first, unseen = removal_needs(self.to_delete), self._unseen_clusters()
         for resource in self.to_delete:
             key, needs = resource.key, tuple(removed_first[resource.key])
             if isinstance(resource, Cluster):
@@ -99,7 +109,9 @@ class Teardown:
             else:
                 after = tuple(step.key for step in plan.leftovers if isinstance(resource, Network | Subnetwork))
                 steps = plan.node_pools if isinstance(resource, NodePool) else plan.rest
-                steps.append(Removal(key, resource, needs=needs, after=after))
+                is_needed = any(rests_on(cluster, resource) for cluster in unseen)
+                refusal = "the cluster could not be read, and may still need it" if is_needed else ""
+                steps.append(Removal(key, resource, refusal, needs=needs, after=after))
         return plan
 
     def result(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -113,6 +125,10 @@ class Teardown:
         for resource in self._expected():
             if reason := self.found.unknown.get(resource.key):
                 (kept if resource.holds_data and not self.delete_data else remaining)[resource.key] = reason
+        for cluster in self._unseen_clusters():
+            pools = (resource.key for resource in self._expected() if isinstance(resource, NodePool))
+            remaining = dict.fromkeys(pools, self.found.unknown[cluster.key]) | remaining
+        remaining |= self._unseen_services({*remaining, *outcomes})
         for disk in filter(self._is_claimed, self.found.others):
             kept[disk.key] = "belongs to a user's PersistentVolumeClaim, and goes on billing"
         return kept, remaining
@@ -120,6 +136,20 @@ class Teardown:
     @property
     def _clusters(self) -> list[Cluster]:
         return [resource for resource in self.to_delete if isinstance(resource, Cluster)]
+
+    def _unseen_clusters(self) -> list[Resource]:
+        """List the clusters that could not be read, unless ours was found."""
+        unknown = {} if self._clusters else self.found.unknown
+        return [one for one in self._expected() if isinstance(one, Cluster) and one.key in unknown] if unknown else []
+
+    def _unseen_services(self, accounted_for: set[str]) -> dict[str, str]:
+        """Name each essential API that lists nothing and of which nothing is known by name: it may have anything."""
+        known, unreadable, unseen = {key.partition("/")[0] for key in accounted_for}, self.found.unreadable, {}
+        for service in ESSENTIAL_SERVICES:
+            kinds = [name for name, kind in KINDS.items() if kind.is_listed and kind.services[0] == service]
+            if all(kind in unreadable and kind not in known for kind in kinds):
+                unseen[f"api/{service}.googleapis.com"] = f"its resources could not be listed: {unreadable[kinds[0]]}"
+        return unseen
 
     def _is_deleted(self, key: str) -> bool:
         return key in self.outcomes and self.outcomes[key].state == "deleted"
@@ -132,7 +162,7 @@ class Teardown:
                 resource.name == config.state_bucket_name or STATE_LABEL in resource.body["labels"]
             ):
                 kept[key] = "holds the record"
-            elif resource.holds_data and (reason := resource.reason_to_keep(self.session.cloud, resource.body)):
+            elif resource.holds_data and (reason := self._reason_to_keep(resource)):
                 kept[key] = f"{reason}, and goes on billing"
             elif resource.holds_data and (resource.name in protected or not self.delete_data):
                 kept[key] = "holds data, and goes on billing"
@@ -141,6 +171,13 @@ class Teardown:
         needed = needed_by_data(ours.values(), [ours[key] for key in kept])
         kept |= {key: f"{user} needs it" for key, user in needed.items()}
         return kept | {key: one.detail for key, one in self.outcomes.items() if one.state == "kept" and key in ours}
+
+    def _reason_to_keep(self, resource: Resource) -> str | None:
+        try:
+            return resource.reason_to_keep(self.session.cloud, resource.body)
+        except Exception as error:
+            # Doubt about one volume keeps that volume, and must not keep the machines running.
+            return f"it could not be examined ({explained(error)})"
 
     def _is_system_pool(self, resource: Resource) -> bool:
         """It is deleted with its cluster, and serves the cleanup inside the cluster until then."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from hightide.cloud.cloud import Cloud, in_thread
-from hightide.cloud.errors import CloudError
+from hightide.cloud.errors import HightideError
 from hightide.resources.address import Address
 from hightide.resources.base import Resource
 from hightide.resources.cluster import Cluster
@@ -16,6 +16,8 @@ from hightide.state.record import Created
 
 KINDS = Resource.registry
 """The class of each kind. It is complete here, because the graph's module imports every kind."""
+ESSENTIAL_SERVICES = ("container", "compute")
+"""Every cluster uses these APIs, so one that is off may hide running machines."""
 
 
 def as_created(resource: Resource) -> Created:
@@ -34,7 +36,7 @@ class Survey:
     unreadable: dict[str, str]
     """Kinds that could not be listed, and why."""
     unknown: dict[str, str]
-    """Expected resources of those kinds that could not be read either, and why."""
+    """Expected resources that could be neither listed nor read, and why."""
 
 
 async def survey(cloud: Cloud, expected: Iterable[Resource] = ()) -> Survey:
@@ -43,21 +45,25 @@ async def survey(cloud: Cloud, expected: Iterable[Resource] = ()) -> Survey:
     others: list[Resource] = []
     unreadable: dict[str, str] = {}
     unknown: dict[str, str] = {}
+    unlisted_kinds: set[str] = set()
 
     def look(kind: type[Resource]) -> None:
         try:
             for one in kind.discover(cloud):
                 (ours if one.is_ours(cloud, one.body) else others).append(one)
-        except CloudError as error:
-            # One service's trouble must not keep the machines running.
-            unreadable.update({} if _is_off(str(error)) else {kind.kind: str(error)})
+        except Exception as error:
+            # One kind's trouble, whatever it is, must not keep the machines running.
+            unlisted_kinds.add(kind.kind)
+            if kind.services[0] in ESSENTIAL_SERVICES or not _is_off(str(error)):
+                unreadable[kind.kind] = explained(error)
 
     def ask_for(one: Resource) -> None:
         try:
             if seen := one.observe(cloud):
                 (ours if one.is_ours(cloud, seen) else others).append(replace(one, body=seen))
-        except CloudError as error:
-            unknown.update({one.key: f"it could not be read: {error}"} if one.kind in unreadable else {})
+        except Exception as error:
+            if one.kind in unlisted_kinds:
+                unknown[one.key] = f"it could not be read: {explained(error)}"
 
     await asyncio.gather(*(in_thread(look, kind) for kind in KINDS.values() if kind.is_listed))
     listed = {one.key for one in ours}
@@ -72,8 +78,12 @@ async def survey(cloud: Cloud, expected: Iterable[Resource] = ()) -> Survey:
     return Survey({one.key: one for one in sorted(ours, key=lambda one: one.key)}, others, unreadable, unknown)
 
 
+def explained(error: Exception) -> str:
+    return str(error) if isinstance(error, HightideError) else f"{type(error).__name__}: {error}"
+
+
 def _is_off(refusal: str) -> bool:
-    """A project in which an API is off has none of its resources."""
+    """An API that is off is taken to have no resources, apart from those that are expected."""
     return "has not been used" in refusal or "is disabled" in refusal
 
 
