@@ -169,8 +169,19 @@ def test_the_windows_future_reservation(sandbox):
     spring, window = RESERVED | FUTURE | {"future_name": "spring"}, {"future_reservation": "spring"}
     assert {one.status for one in check(sandbox, TPU, spring, WINDOW, window=window)} == {"passed"}
     misnamed = check(sandbox, TPU | {"reservation": "spring"}, spring, WINDOW, window=window)
-    assert values(misnamed.failure) == ("reservation/spring name", "spring", "block")
-    assert misnamed.on("reservation", "future_reservation/spring use").status == "warning"
+    assert values(misnamed.on("reservation", "reservation/spring name")) == (
+        "reservation/spring name",
+        "spring",
+        "block",
+    )
+    assert misnamed.on("reservation", "future_reservation/spring use").status == "failed"
+    assert len(misnamed.failed) == 2
+    on_demand = {key: value for key, value in TPU.items() if key != "reservation"}
+    assert check(sandbox, on_demand, spring, WINDOW, window=window).failure.target == "future_reservation/spring use"
+    assert (
+        check(sandbox, on_demand, spring, window=window).on("reservation", "future_reservation/spring use").status
+        == "warning"
+    )
     assert check(sandbox, TPU, RESERVED, WINDOW, window=window).failure.target == "future_reservation/spring"
     assert check(sandbox, TPU, RESERVED, window=window).failed == []
 

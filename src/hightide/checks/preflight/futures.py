@@ -75,5 +75,5 @@ async def of_window(context: PreflightContext, text: str) -> list[Check]:
     made = future.get("reservationName") or f"{future.get('namePrefix', path.name)}…"
     reason = f"no pool uses its reservation, which is billed even when idle; set a pool's `reservation` to {made}"
     is_used = any(makes(future, name) for name in used)
-    in_use = judge(f"{target} use", is_used, made, ", ".join(used) or "none", reason, "warning")
+    in_use = judge(f"{target} use", is_used, made, ", ".join(used) or "none", reason, otherwise)
     return [*standing(context, future, otherwise), in_use]
