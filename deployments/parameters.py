@@ -70,5 +70,5 @@ StartWithin = Annotated[
     str, _field("Cancel the job if it has not started by then; 0 waits as long as Batch does.", "2h")
 ]
 NotAfter = Annotated[
-    str | None, _field("A time with its UTC offset. A run that starts later submits nothing.", "2027-03-08T09:00-08:00")
+    str | None, _field("A time with its UTC offset. The job is stopped then, or not begun.", "2027-03-08T09:00-08:00")
 ]

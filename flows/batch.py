@@ -68,12 +68,14 @@ async def batch(
         log.warning("Warning: %s", warning)
     service = Batch(Google(await in_thread(connect)))
     await name_run(loaded.name, service.google.connection)
-    too_late = (deadline := given(not_after)) and now() > read_value("not_after", parse_time, deadline)
-    if too_late and not await in_thread(service.find, loaded.path):
+    end = read_value("not_after", parse_time, deadline) if (deadline := given(not_after)) else None
+    if end and now() > end and not await in_thread(service.find, loaded.path):
         raise HightideError(f"This run began after {deadline}, so {loaded.name} was not submitted.")
     async with get_client() as client:
         await client.update_flow_run_labels(flow_run.id, {JOB_LABEL: str(loaded.path), DIGEST_LABEL: loaded.digest})
-    report = await follow_batch_job(service, loaded.path, await submit_batch_job(service, loaded), patience)
+    # Batch enforces this limit itself, should no worker be alive to cancel the job.
+    submitted = await submit_batch_job(service, loaded.limited_to(end - now()) if end else loaded)
+    report = await follow_batch_job(service, loaded.path, submitted, patience, end)
     if await is_run_cancelled():
         return cast(Report, Cancelled(message=str(report), data=JobFailed(report)))
     if report.state != "SUCCEEDED":

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import httpx
 from prefect import get_client, task
@@ -25,9 +25,11 @@ async def submit_batch_job(service: Batch, job: Job) -> Json:
 
 
 @task(task_run_name="follow {name.name}", cache_policy=NO_CACHE, persist_result=False)
-async def follow_batch_job(service: Batch, name: JobName, submitted: Json, start_within: timedelta) -> jobs.Report:
-    """Log a job's events and output until it ends. Cancel it if it does not start in time, or the run is cancelled."""
-    watch, asked, cancelled = jobs.Watch(service, name, submitted, start_within, log.info), 0.0, False
+async def follow_batch_job(
+    service: Batch, name: JobName, submitted: Json, start_within: timedelta, not_after: datetime | None = None
+) -> jobs.Report:
+    """Log a job's events and output until it ends. Cancel it if it starts or ends too late, or the run is cancelled."""
+    watch, asked, cancelled = jobs.Watch(service, name, submitted, start_within, log.info, not_after), 0.0, False
     while not (report := await in_thread(watch.poll)):
         await asyncio.sleep(watch.pause)
         if not cancelled and time.monotonic() > asked + 1:

@@ -1,11 +1,13 @@
 """From what the user names, or pastes, to the request for a Batch TPU job."""
 
+import copy
 import hashlib
 import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from importlib import resources
 from pathlib import Path
 from typing import Self, TypeVar
@@ -19,7 +21,7 @@ from hightide.spec.problems import InputError, Problem, option
 from hightide.spec.values import Json
 
 MARK = "hightide-job"
-"""The label that says a job is ours. Its value is a digest of the rest of the request."""
+"""The label that says a job is ours. Its value is a digest of the rest of the request, as the user gave it."""
 SPOT_RETRIES = 3
 START_WITHIN = "30m"
 
@@ -75,6 +77,16 @@ class Job:
     @property
     def digest(self) -> str:
         return str(self.body["labels"][MARK])
+
+    def limited_to(self, left: timedelta) -> Self:
+        """Return the job with no task allowed to run for longer. Its name and digest stay, so a rerun finds it."""
+        body, seconds = copy.deepcopy(self.body), max(int(left.total_seconds()), 1)
+        task = rules.at(body, rules.TASK)
+        if 0 < float(task.get("maxRunDuration", "0s").removesuffix("s")) <= seconds:
+            return self
+        task["maxRunDuration"] = f"{seconds}s"
+        _never_retry(task, rules.TIMED_OUT)
+        return replace(self, body=body)
 
 
 def bundled() -> dict[str, Path]:
@@ -191,6 +203,20 @@ def _retry_preemptions(body: Json) -> None:
     if rules.at(body, rules.MODEL) in rules.SPOT and not task.keys() & {"maxRetryCount", "lifecyclePolicies"}:
         task["maxRetryCount"] = SPOT_RETRIES
         task["lifecyclePolicies"] = [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [rules.PREEMPTED]}}]
+
+
+def _never_retry(task: Json, code: int) -> None:
+    """A task has one policy at most, which lists either the only codes to retry or the only ones not to."""
+    if not task.get("maxRetryCount"):
+        return
+    [policy] = task["lifecyclePolicies"] = task.get("lifecyclePolicies") or [{"action": "FAIL_TASK"}]
+    others = [other for other in rules.at(policy, ("actionCondition", "exitCodes"), []) if other != code]
+    if policy.get("action") == "FAIL_TASK":
+        policy["actionCondition"] = {"exitCodes": [*others, code]}
+    elif others:
+        policy["actionCondition"] = {"exitCodes": others}
+    else:
+        del task["lifecyclePolicies"], task["maxRetryCount"]
 
 
 def _mark(body: Json) -> str:

@@ -12,6 +12,7 @@ MACHINE_TYPES = ("tpu7x-standard-4t", "ct6e-standard-1t", "ct6e-standard-4t", "c
 NO_RESERVATION = "NO_RESERVATION"
 SPOT = ("SPOT", "PREEMPTIBLE")
 PREEMPTED = 50001
+TIMED_OUT = 50005
 MULTI_HOST = "Batch runs single-host TPU slices only, as VMs with no interconnect; use a GKE pool for a larger slice"
 
 GROUP: Location = ("taskGroups", 0)

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel, Field, computed_field
@@ -25,7 +26,7 @@ _CAUSES = {
     50002: "the VM stopped reporting",
     50003: "the VM rebooted",
     50004: "the task was unresponsive",
-    50005: "over its time limit",
+    rules.TIMED_OUT: "over its time limit",
     50006: "the VM was re-created",
 }
 
@@ -158,9 +159,16 @@ class Watch:
     """Follows a job, one poll at a time, so that its caller chooses how to sleep and can be cancelled between."""
 
     def __init__(
-        self, batch: Batch, name: JobName, job: Json, start_within: timedelta, say: Callable[[str], None]
+        self,
+        batch: Batch,
+        name: JobName,
+        job: Json,
+        start_within: timedelta,
+        say: Callable[[str], None],
+        not_after: datetime | None = None,
     ) -> None:
         self._batch, self._name, self._say, self._start_within = batch, name, say, start_within
+        self._not_after = not_after
         self._scaled = batch.google.connection.scaled
         # From the job's creation, so that a run that picks the job up again does not extend the wait.
         allowed = timedelta(seconds=self._scaled(start_within.total_seconds(), 2))
@@ -192,6 +200,8 @@ class Watch:
             self._deadline = None
         if self._deadline and summary.state in ("QUEUED", "SCHEDULED") and datetime.now(UTC) > self._deadline:
             self._give_up(summary)
+        if self._not_after and summary.state not in ENDED and datetime.now(UTC) >= self._not_after:
+            self._end_at(self._not_after)
         if summary.state not in ENDED or not self._ending:
             # An ended job gets one more poll, since its last lines reach Cloud Logging late.
             self._ending = summary.state in ENDED
@@ -209,6 +219,14 @@ class Watch:
         self._say(f"The job has not started within {waited}; cancelling it.")
         self._batch.cancel(self._name)
         self._deadline = None
+
+    def _end_at(self, end: datetime) -> None:
+        self._gave_up = self._gave_up or f"Cancelled, as it had not ended by {end.isoformat()}."
+        self._say(f"The job has not ended by {end.isoformat()}; cancelling it.")
+        # After an outage, the next poll asks again.
+        with suppress(Transient):
+            self._batch.cancel(self._name)
+            self._not_after = None
 
     def _tell(self, summary: Report) -> None:
         for event in summary.events:
