@@ -74,6 +74,12 @@ _BY_TEXT: list[tuple[str, type[CloudError]]] = [
     ("Insufficient .*quota|quotaExceeded|QUOTA_EXCEEDED", Denied),
 ]
 _BY_STATUS: dict[int, type[CloudError]] = {400: Invalid, 403: Denied, 404: NotFound, 409: Conflict, 412: Conflict}
+# A token service's outage: as Google's APIs say it, as OAuth does, and as the servers in front of them do.
+_OUTAGE = re.compile(
+    r"""["']code["']: *(408|429|50[0234])\b|\b(UNAVAILABLE|INTERNAL|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED)\b"""
+    r"|temporarily_unavailable|server_error|internal_failure|quota_exceeded"
+    r"|(?i:(service|currently) unavailable|server error|bad gateway|gateway time-?out|too many requests|upstream)"
+)
 _HTTP_OF_GRPC = {3: 400, 5: 404, 6: 409, 7: 403, 10: 409, 14: 503}
 
 
@@ -82,7 +88,7 @@ def classify(status: int, message: str, reasons: str = "") -> CloudError:
     for pattern, kind in _BY_TEXT:
         if re.search(pattern, f"{message} {reasons}", re.IGNORECASE):
             return kind(message)
-    if status in (401, 408, 429) or (status >= 500 and status != 501):
+    if status == 401 or _is_passing(status):
         return Transient(message)
     return _BY_STATUS.get(status, CloudError)(message)
 
@@ -97,7 +103,7 @@ def translated() -> Iterator[None]:
     """Turns what Google's libraries raise into the errors above."""
     import requests
     from google.api_core.exceptions import GoogleAPICallError
-    from google.auth.exceptions import RefreshError, TransportError
+    from google.auth.exceptions import OAuthError, RefreshError, TransportError
     from google.cloud.storage.exceptions import DataCorruption
 
     try:
@@ -109,6 +115,21 @@ def translated() -> Iterator[None]:
         raise Transient(f"Google could not be reached: {error}") from None
     except DataCorruption:
         raise Transient("an object was damaged on its way, as its checksum shows") from None
-    except RefreshError as error:
-        kind = Transient if error.retryable else HightideError
-        raise kind(f"Google refused the credentials ({error.args[0]}); renew them") from None
+    except (RefreshError, OAuthError) as error:
+        if _is_outage(error):
+            raise Transient(f"Google could not issue a token: {error.args[0]}") from None
+        raise HightideError(f"Google refused the credentials ({error.args[0]}); renew them") from None
+
+
+def _is_outage(error: Exception) -> bool:
+    """google-auth marks it only for users and keys. For other credentials it passes on the answer, or its cause."""
+    from google.auth.exceptions import TransportError
+
+    if isinstance(cause := error.__cause__, TransportError):
+        status = getattr(cause.args[-1], "status", None)
+        return status is None or _is_passing(status)
+    return bool(getattr(error, "retryable", False) or _OUTAGE.search(" ".join(map(str, error.args))))
+
+
+def _is_passing(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
