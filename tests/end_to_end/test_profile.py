@@ -11,7 +11,8 @@ import pytest
 
 from hightide.spec.loading import as_data
 from hightide.state.record import now
-from tests.rig import config_of
+from tests.rig import config_of, record_of
+from tests.sandbox.windows.rig import window_config
 
 UNSET = {"PREFECT_API_URL": None, "PREFECT_API_AUTH_STRING": None}
 
@@ -31,6 +32,17 @@ def test_the_profiles_server_gets_the_run_and_no_local_one_starts(google, prefec
     done = cli("down", config, "--sandbox", "--yes", env=laptop)
     assert done.returncode == 0, done.stderr
     assert prefect.latest_run("down")["name"] == "sandbox: profiled down"
+    assert not (tmp_path / "home" / "prefect").exists()
+
+
+def test_schedule_books_on_the_profiles_server(google, prefect, cli, laptop, tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home" / "sandbox").symlink_to(google.folder)
+    config = window_config(starts_in=86400)
+    done = cli("schedule", json.dumps(as_data(config)), "--sandbox", "--skip-preflight", env=laptop)
+    assert "No worker" in done.stdout + done.stderr
+    (window,) = record_of(config).windows.values()
+    assert prefect.runs(window)["close"]["state_type"] == "SCHEDULED"
     assert not (tmp_path / "home" / "prefect").exists()
 
 

@@ -68,6 +68,7 @@ def serve(
     from hightide.local.server import prefect_api, stop_if_idle
 
     with prefect_api(port) as local:
+        from hightide.deployments.workers import has_personal_login
         from hightide.local import worker
 
         def ready(names: list[str]) -> None:
@@ -75,6 +76,11 @@ def serve(
             if local:
                 stdout.print(f"# The UI is at {local.address}; its password is PREFECT_API_AUTH_STRING below.")
                 print_exports(local.exports)
+            if has_personal_login():
+                stderr.print(
+                    "# This worker has a personal Google login, which can expire in mid-window. "
+                    "Set GOOGLE_APPLICATION_CREDENTIALS to a service account's for real windows."
+                )
 
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -85,7 +91,9 @@ def serve(
 
 def deploy(
     work_pool: Annotated[str, typer.Option(help="An existing Prefect work pool.", show_default=False)],
-    image: Annotated[str | None, typer.Option(help="The worker image, for pools that start containers.")] = None,
+    image: Annotated[
+        str | None, typer.Option(help="The worker image, for pools that start containers; by default the last one.")
+    ] = None,
 ) -> None:
     """Register the deployments for a team's workers."""
     from hightide.local.server import prefect_api

@@ -3,27 +3,33 @@
 import asyncio
 import logging
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from typing import IO
 
 import httpx
 import psutil
+from prefect.client.orchestration import get_client
+from prefect.exceptions import ObjectNotFound
 
-from hightide.deployments.register import LOCAL_POOL, RUN_ENVIRONMENT, deploy
+from hightide.deployments import workers
+from hightide.deployments.register import LOCAL_POOL, RUN_ENVIRONMENT, deploy_for_serve
 from hightide.deployments.runs import revive_runs
 from hightide.local.files import home
 
 log = logging.getLogger("hightide")
 
 REVIVE_SECONDS = 10
+STARTS_WITHIN = timedelta(seconds=60)
 # With these a run starts within half a second of its time.
 _PUNCTUAL = {"PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_PREFETCH_SECONDS": "20"}
 
 
-def _start_worker(output: IO[bytes] | None) -> "subprocess.Popen[bytes]":
+def _start_worker(name: str, output: IO[bytes] | None) -> "subprocess.Popen[bytes]":
     command = [
         sys.executable,
         "-P",
@@ -33,6 +39,8 @@ def _start_worker(output: IO[bytes] | None) -> "subprocess.Popen[bytes]":
         "start",
         "--pool",
         LOCAL_POOL,
+        "--name",
+        name,
         "--install-policy",
         "never",
     ]
@@ -45,21 +53,43 @@ def _start_worker(output: IO[bytes] | None) -> "subprocess.Popen[bytes]":
 
 async def serve(ready: Callable[[list[str]], None], output: IO[bytes] | None = None) -> None:
     """Deploy, and keep a worker running until cancelled. Phases that die with it are revived at the next start."""
-    names = await deploy(LOCAL_POOL)
-    worker = _start_worker(output)
+    names, name = await deploy_for_serve(), f"{socket.gethostname()}-{os.getpid()}"
+    worker = _start_worker(name, output)
     try:
+        await _announce(name)
+        if problem := await workers.why_no_worker(STARTS_WITHIN):
+            log.warning("%s", problem)
         ready(names)
         while True:
             await asyncio.sleep(REVIVE_SECONDS)
             if worker.poll() is not None:
                 log.warning("The worker ended with status %s; starting another.", worker.returncode)
-                worker = _start_worker(output)
+                worker = _start_worker(name, output)
+            # A server that does not answer is reported below.
+            with suppress(httpx.HTTPError, ObjectNotFound):
+                await workers.publish_login(name, LOCAL_POOL)
             try:
                 await revive_runs()
             except httpx.HTTPError as error:
                 log.warning("The Prefect server does not answer: %s", error)
     finally:
         _stop(worker)
+        await _sign_off(name)
+
+
+async def _announce(name: str) -> None:
+    """Show the worker as online while it starts, so that `schedule` waits for it and knows its login."""
+    await workers.publish_login(name, LOCAL_POOL)
+    async with get_client() as client:
+        await client.send_worker_heartbeat(LOCAL_POOL, name)
+
+
+async def _sign_off(name: str) -> None:
+    """Remove the worker from its pool, where it would stay online for 90 seconds."""
+    with suppress(httpx.HTTPError, TimeoutError):
+        async with asyncio.timeout(5), get_client() as client:
+            path = {"work_pool_name": LOCAL_POOL, "name": name}
+            await client.request("DELETE", "/work_pools/{work_pool_name}/workers/{name}", path_params=path)
 
 
 def _stop(worker: "subprocess.Popen[bytes]") -> None:
