@@ -79,22 +79,20 @@ def unschedule(
 
 
 def show_report(found: "Report", console: "Console") -> None:
+    from hightide.reporting.ledger_text import headline, notes, tables
+
     for ledger in found.windows:
-        title = f"Window {ledger.window} ({ledger.state}{', simulated' * found.simulated})"
-        table(title, [["", "chip-hours", "share", "money" if ledger.money else ""], *ledger.rows], console)
-        incidents = [(one, span) for one in ledger.slices for span in one.spans if span.state == "dead"]
-        table(
-            "Incidents",
-            ([f"{span.start:%Y-%m-%d %H:%M:%S}", one.name, span.detail] for one, span in incidents),
-            console,
-        )
+        console.print(f"\nWindow {ledger.window} ({ledger.state}{', simulated' * found.simulated})", style="bold")
+        console.print(headline(ledger), *notes(ledger), sep="\n")
+        for heading, header, rows in tables(ledger):
+            table(heading, [header, *rows], console)
         table("Jobs cut off", ([job] for job in ledger.cut_off), console)
     if not found.windows:
         console.print("No window has been scheduled.")
 
 
 def write_page(found: "Report", path: Path) -> None:
-    from hightide.reporting.ledger import as_html
+    from hightide.reporting.page import as_html
 
     path.write_text(as_html(found), encoding="utf-8")
     stderr.print(f"\nWrote {path}")

@@ -1,42 +1,29 @@
 """Where a window's paid chip-hours went."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
-from importlib import resources
+from itertools import groupby
 
 from pydantic import BaseModel
 
+from hightide.reporting.incidents import Incident, incidents_of
+from hightide.reporting.spans import CAUSES, UNSEEN, USABLE, Span, counted_until, spans_of
 from hightide.session import Session
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
 from hightide.state.record import WindowRecord, now
-
-CAUSES = {
-    "waiting": "waiting for capacity",
-    "starting": "starting nodes",
-    "validating": "validating",
-    "dead": "dead",
-    "repairing": "being repaired",
-    "draining": "draining",
-    "gone": "closed before the end",
-}
-
-
-class Span(BaseModel):
-    state: str
-    start: datetime
-    end: datetime
-    detail: str = ""
-
-    @property
-    def hours(self) -> float:
-        return (self.end - self.start).total_seconds() / 3600
 
 
 class SliceLedger(BaseModel):
     name: str
     chips: int
     repairs: int
+    paid_chip_hours: float
+    usable_chip_hours: float
+    unchecked_chip_hours: float
+    total_lost_chip_hours: float
+    lost_chip_hours: dict[str, float]
+    lost_money: float | None
     spans: list[Span]
 
 
@@ -44,6 +31,7 @@ class Money(BaseModel):
     currency: str
     paid: float
     usable: float
+    total_lost: float
     lost: dict[str, float]
 
 
@@ -52,28 +40,21 @@ class Ledger(BaseModel):
     state: str
     start: datetime
     end: datetime
+    counted_until: datetime
+    so_far: bool
+    """The window's time is not over, so the figures will grow."""
     paid_chip_hours: float
     usable_chip_hours: float
+    unchecked_chip_hours: float
+    """The part of the usable chip-hours in which users' pods had a slice that was not checked."""
+    total_lost_chip_hours: float
     lost_chip_hours: dict[str, float]
+    uncounted_chip_hours: float
+    """What was left of a cancelled window's reservations. It is billed, but another window may use it."""
     money: Money | None
     slices: list[SliceLedger]
+    incidents: list[Incident]
     cut_off: list[str]
-
-    @property
-    def rows(self) -> list[tuple[str, str, str, str]]:
-        """Label, chip-hours, share and money, as every form of the report shows them."""
-        amounts = [("paid", self.paid_chip_hours), ("usable", self.usable_chip_hours)]
-        amounts += [(f"lost: {CAUSES[cause]}", hours) for cause, hours in self.lost_chip_hours.items()]
-        paid, money = self.paid_chip_hours or 1, self.money
-        return [
-            (
-                label,
-                f"{hours:,.2f}",
-                f"{hours / paid:.1%}",
-                f"{money.paid * hours / paid:,.2f} {money.currency}" if money else "",
-            )
-            for label, hours in amounts
-        ]
 
 
 class Report(BaseModel):
@@ -87,54 +68,74 @@ async def read_report(session: Session, window_id: str | None = None) -> Report:
     windows = dict(sorted((await session.read()).windows.items()))
     if window_id and window_id not in windows:
         raise InputError(f"{option('window')}: {unknown('window', window_id, windows)}")
-    used = [window for window in windows.values() if window.state != "cancelled" or window.timeline]
-    ledgers = [ledger_of(window) for window in ([windows[window_id]] if window_id else used)]
+    chosen = [windows[window_id]] if window_id else filter(_is_listed, windows.values())
+    ledgers = [ledger_of(window, now()) for window in chosen]
     return Report(name=session.config.name, simulated=session.cloud.connection.simulated, windows=ledgers)
 
 
-def ledger_of(window: WindowRecord) -> Ledger:
+def _is_listed(window: WindowRecord) -> bool:
+    """Return False for a window that was cancelled before it began or did anything."""
+    return window.state != "cancelled" or any(
+        event.state != "gone" or event.time > window.start for event in window.timeline
+    )
+
+
+def ledger_of(window: WindowRecord, now: datetime) -> Ledger:
     """Add up a window. A reservation is paid for from start to end, other machines only while they exist."""
-    hours: dict[str, float] = defaultdict(float)
-    slices = []
-    for name, chips in window.slices.items():
-        spans = _spans(window, name)
-        repairs = sum(event.slice == name and event.state == "repairing" for event in window.timeline)
-        slices.append(SliceLedger(name=name, chips=chips, repairs=repairs, spans=spans))
-        for span in spans:
-            if name not in window.unreserved or span.state not in ("waiting", "gone"):
-                hours[span.state] += span.hours * chips
-    paid, price = sum(hours.values()), window.price_per_chip_hour
-    lost = {cause: hours[cause] for cause in CAUSES if hours[cause]}
+    spans = {name: spans_of(window, name, now) for name in window.slices}
+    slices = [_slice_ledger(window, name, spans[name]) for name in spans]
+    by_cause = {cause: sum(slice_.lost_chip_hours.get(cause, 0) for slice_ in slices) for cause in CAUSES}
+    lost = {cause: hours for cause, hours in by_cause.items() if hours}
+    paid, usable = sum(slice_.paid_chip_hours for slice_ in slices), sum(slice_.usable_chip_hours for slice_ in slices)
     money = None
-    if price:
-        lost_money = {cause: amount * price for cause, amount in lost.items()}
-        money = Money(currency=window.currency, paid=paid * price, usable=hours["usable"] * price, lost=lost_money)
+    if price := window.price_per_chip_hour:
+        money = Money(
+            currency=window.currency,
+            paid=paid * price,
+            usable=usable * price,
+            total_lost=sum(lost.values()) * price,
+            lost={cause: hours * price for cause, hours in lost.items()},
+        )
+    until, so_far = counted_until(window, now), window.is_unfinished and now < window.end
+    reserved = sum(chips for name, chips in window.slices.items() if name not in window.unreserved)
+    hours_left = (window.end - until).total_seconds() / 3600
     return Ledger(
         window=window.id,
         state=window.state,
         start=window.start,
         end=window.end,
+        counted_until=until,
+        so_far=so_far,
         paid_chip_hours=paid,
-        usable_chip_hours=hours["usable"],
+        usable_chip_hours=usable,
+        unchecked_chip_hours=sum(slice_.unchecked_chip_hours for slice_ in slices),
+        total_lost_chip_hours=sum(lost.values()),
         lost_chip_hours=lost,
+        uncounted_chip_hours=reserved * hours_left if window.state == "cancelled" else 0,
         money=money,
         slices=slices,
+        incidents=incidents_of(window, spans, so_far),
         cut_off=window.cut_off,
     )
 
 
-def _spans(window: WindowRecord, name: str) -> list[Span]:
-    last = window.end if window.state == "closed" else max(min(now(), window.end), window.start)
-    spans = [Span(state="waiting", start=window.start, end=last)]
-    for event in (event for event in window.timeline if event.slice == name):
-        spans[-1].end = min(max(event.time, spans[-1].start), last)
-        spans.append(Span(state=event.state, start=spans[-1].end, end=last, detail=event.detail))
-    return [span for span in spans if span.end > span.start]
+def _slice_ledger(window: WindowRecord, name: str, spans: Sequence[Span]) -> SliceLedger:
+    chips, price = window.slices[name], window.price_per_chip_hour
 
+    def chip_hours(*states: str) -> float:
+        return chips * sum(span.paid_hours for span in spans if span.state in states)
 
-def as_html(report: Report) -> str:
-    import jinja2
-
-    source = resources.files("hightide.reporting").joinpath("report.html.jinja").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
-    return template.render(report=report, labels={"usable": "usable", **CAUSES})
+    # A repair that changes its detail, or is lost from sight for a while, is still one repair.
+    seen = (event.state for event in window.timeline if event.slice == name and event.state not in UNSEEN)
+    return SliceLedger(
+        name=name,
+        chips=chips,
+        repairs=sum(state == "repairing" for state, _ in groupby(seen)),
+        paid_chip_hours=chips * sum(span.paid_hours for span in spans),
+        usable_chip_hours=chip_hours(*USABLE),
+        unchecked_chip_hours=chip_hours("unchecked"),
+        total_lost_chip_hours=chip_hours(*CAUSES),
+        lost_chip_hours={cause: hours for cause in CAUSES if (hours := chip_hours(cause))},
+        lost_money=chip_hours(*CAUSES) * price if price else None,
+        spans=[span for span in spans if span.hours],
+    )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from hightide.reporting import ledger_text
 from hightide.reporting.ledger import Report
 from hightide.reporting.status import Status
 from hightide.reporting.summary import Schedule, Summary, figures
@@ -53,7 +54,8 @@ def of_report(report: Report) -> str:
     text = ""
     for ledger in report.windows:
         text += f"# {plain(report.name)}, window {plain(ledger.window)}{' (simulated)' * report.simulated}\n\n"
-        text += table("Ledger", ["", "Chip-hours", "Share", "Money"], ledger.rows)
+        text += "".join(f"{plain(line)}\n\n" for line in [ledger_text.headline(ledger), *ledger_text.notes(ledger)])
+        text += "".join(table(title, header, rows) for title, header, rows in ledger_text.tables(ledger))
         spans = (
             (slice_.name, f"{span.start:%Y-%m-%d %H:%M:%S}", span.state, span.detail)
             for slice_ in ledger.slices

@@ -1,0 +1,139 @@
+"""A ledger's sentences and tables, which the terminal, the artifact and the page share."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from hightide.reporting.incidents import Incident
+from hightide.reporting.ledger import Ledger, SliceLedger
+from hightide.reporting.spans import CAUSES, USABLE
+
+TOTALS = ("", "Chip-hours", "Share", "Money")
+SLICES = ("Slice", "Chip-hours lost", "Share", "Money", "Lost to")
+INCIDENTS = ("Start (UTC)", "Cause, end and cost")
+_NAMED = 3
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def duration(length: timedelta) -> str:
+    """Return a length of time in its two largest units."""
+    minutes, seconds = divmod(round(length.total_seconds()), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = [(hours // 24, "d"), (hours % 24, "h"), (minutes, "min"), (seconds, "s")]
+    largest = next((index for index, (count, _) in enumerate(parts) if count), len(parts))
+    return " ".join(f"{count} {unit}" for count, unit in parts[largest : largest + 2] if count) or "under 1 s"
+
+
+def amount(value: float) -> str:
+    return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
+
+
+def share(part: float, whole: float) -> str:
+    """Return a percentage that never rounds a loss away."""
+    if not whole:
+        return ""
+    text = f"{part / whole:.1%}"
+    return "<0.1%" if text == "0.0%" and part else ">99.9%" if text == "100.0%" and whole - part > 1e-6 else text
+
+
+def price(ledger: Ledger, chip_hours: float) -> float:
+    return ledger.money.paid * chip_hours / ledger.paid_chip_hours if ledger.money and chip_hours else 0
+
+
+def cost(ledger: Ledger, chip_hours: float) -> str:
+    return f"{amount(price(ledger, chip_hours))} {ledger.money.currency}" if ledger.money else ""
+
+
+def briefly(ledger: Ledger, names: Sequence[str]) -> str:
+    if len(names) == len(ledger.slices) > _NAMED:
+        return f"all {len(names)} slices"
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+
+
+def headline(ledger: Ledger) -> str:
+    paid, so_far = ledger.paid_chip_hours, " so far" * ledger.so_far
+    if paid:
+        return f"{share(ledger.usable_chip_hours, paid)} of {amount(paid)} paid chip-hours were usable{so_far}."
+    if ledger.counted_until > ledger.start:
+        return f"No chip-hours were paid for{so_far}."
+    return f"It begins at {moment(ledger.start)} UTC." if ledger.so_far else "It was cancelled before it opened."
+
+
+def notes(ledger: Ledger) -> list[str]:
+    """Say what the figures leave out."""
+    lines = []
+    if ledger.start < ledger.counted_until < ledger.end:
+        lines.append(f"Counted until {moment(ledger.counted_until)} UTC, of a window until {moment(ledger.end)} UTC.")
+    if ledger.uncounted_chip_hours:
+        lines.append(
+            f"Another {amount(ledger.uncounted_chip_hours)} reserved chip-hours are not counted here. "
+            "Cancelling a window does not cancel its reservation, which Google bills for as long as it exists."
+        )
+    if any(not span.paid for slice_ in ledger.slices for span in slice_.spans):
+        lines.append("Slices without a reservation count only while their machines exist.")
+    return lines
+
+
+def total_rows(ledger: Ledger) -> list[tuple[str, ...]]:
+    amounts = [("paid", ledger.paid_chip_hours), ("usable", ledger.usable_chip_hours)]
+    amounts += [(f"usable: {USABLE['unchecked']}", ledger.unchecked_chip_hours)] * bool(ledger.unchecked_chip_hours)
+    amounts += [("lost", ledger.total_lost_chip_hours)]
+    amounts += [(f"lost: {CAUSES[cause]}", hours) for cause, hours in ledger.lost_chip_hours.items()]
+    paid = ledger.paid_chip_hours
+    return [(label, amount(hours), share(hours, paid), cost(ledger, hours)) for label, hours in amounts if paid]
+
+
+def lost_to(slice_: SliceLedger) -> str:
+    largest_first = sorted(slice_.lost_chip_hours.items(), key=lambda loss: -loss[1])
+    return ", ".join(f"{CAUSES[cause]} {amount(hours)}" for cause, hours in largest_first)
+
+
+def slice_rows(ledger: Ledger) -> list[tuple[str, ...]]:
+    losses = ((slice_, slice_.total_lost_chip_hours) for slice_ in ledger.slices if ledger.paid_chip_hours)
+    return [
+        (slice_.name, amount(lost), share(lost, slice_.paid_chip_hours), cost(ledger, lost), lost_to(slice_))
+        for slice_, lost in losses
+    ]
+
+
+def changes(ledger: Ledger, incident: Incident) -> list[str]:
+    """Say how an incident's cause changed, and on which slices if not on all of its own."""
+    lines = [
+        f"Then{f', on {briefly(ledger, reason.slices)},' * (len(reason.slices) < len(incident.slices))} {reason.text}"
+        for reason in incident.later[:_NAMED]
+    ]
+    return lines + [f"Then {len(incident.later) - _NAMED} more"] * (len(incident.later) > _NAMED)
+
+
+def incident_rows(ledger: Ledger) -> list[tuple[str, ...]]:
+    return [(moment(incident.start), "\n".join(_account(ledger, incident))) for incident in ledger.incidents]
+
+
+def _account(ledger: Ledger, incident: Incident) -> list[str]:
+    end = f"Until {moment(incident.end)}" if incident.end else "Ongoing"
+    length = duration((incident.end or ledger.counted_until) - incident.start)
+    money = f", {cost(ledger, incident.chip_hours)}" if ledger.money else ""
+    lines = [
+        f"{briefly(ledger, incident.slices)}: {incident.text}",
+        *changes(ledger, incident),
+        f"{end} ({length}): {amount(incident.chip_hours)} chip-hours{money}",
+    ]
+    return [line.removesuffix(".") + "." for line in lines]
+
+
+def tables(ledger: Ledger) -> list[tuple[str, Sequence[str], Sequence[Sequence[str]]]]:
+    """Return the title, header and rows of each table that has rows, without columns that are empty."""
+    found: list[tuple[str, Sequence[str], Sequence[Sequence[str]]]] = []
+    for title, header, rows in (
+        ("Ledger", TOTALS, total_rows(ledger)),
+        ("Loss by slice", SLICES, slice_rows(ledger)),
+        ("Incidents", INCIDENTS, incident_rows(ledger)),
+    ):
+        if rows:
+            header_, *cells = zip(
+                *(column for column in zip(header, *rows, strict=True) if any(column[1:])), strict=True
+            )
+            found.append((title + " so far" * ledger.so_far, header_, cells))
+    return found
