@@ -38,7 +38,9 @@ async def remember(session: Session) -> None:
     windows = session.state.record.unfinished
     notify = sorted({block for window in windows for block in window.terms.notify})
     cluster = f"{session.config.project}/{session.config.name}"
-    await store(name_of(session), {"cluster": cluster, "parameters": parameters_of(session, windows[0]), "notify": notify})
+    await store(
+        name_of(session), {"cluster": cluster, "parameters": parameters_of(session, windows[0]), "notify": notify}
+    )
 
 
 async def store(name: str, value: Any) -> None:

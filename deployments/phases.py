@@ -19,7 +19,9 @@ from hightide.state.store import State
 from hightide.tasks import alerts
 from hightide.tasks.session import connector, guarded_session, new_session
 
-_FROZEN = re.compile(r"gs://(?P<bucket>[^/]+)/hightide/(?P<project>[^/]+)/(?P<name>[^/]+)/windows/(?P<file>[^/]+)\.json")
+_FROZEN = re.compile(
+    r"gs://(?P<bucket>[^/]+)/hightide/(?P<project>[^/]+)/(?P<name>[^/]+)/windows/(?P<file>[^/]+)\.json"
+)
 
 
 async def phase_session(config: str, sandbox: bool, credentials: str | None) -> Session:

@@ -98,6 +98,8 @@ async def move_runs() -> int:
                 # A run's pool is fixed, so it is replaced. Its idempotency key is free once it is deleted.
                 await client.delete_flow_run(run.id)
                 when, fields = run.state.state_details.scheduled_time or now(), {"name": run.name, "tags": run.tags}
-                await create_run(client, run.deployment_id, when, run.idempotency_key, parameters=run.parameters, **fields)
+                await create_run(
+                    client, run.deployment_id, when, run.idempotency_key, parameters=run.parameters, **fields
+                )
                 moved += 1
         return moved

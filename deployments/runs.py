@@ -67,7 +67,9 @@ async def deployment_of(client: PrefectClient, flow_name: str) -> DeploymentResp
     try:
         return await client.read_deployment_by_name(f"{flow_name}/hightide")
     except ObjectNotFound:
-        raise HightideError(f"{flow_name}/hightide is not deployed; run `hightide serve` or `hightide deploy`.") from None
+        raise HightideError(
+            f"{flow_name}/hightide is not deployed; run `hightide serve` or `hightide deploy`."
+        ) from None
 
 
 # SQLite answers 503 while it is locked; the idempotency key makes asking again safe.
@@ -167,7 +169,9 @@ class _Sync:
             return Existing("restarting" if run.state.name == RESTARTING else "scheduled", time, 0, is_outdated)
         if not run.state.is_final():
             return Existing("active", time)
-        return Existing("ended", time, await restarts_of(self._client, run) if wanted and wanted.is_due else 0, is_outdated)
+        return Existing(
+            "ended", time, await restarts_of(self._client, run) if wanted and wanted.is_due else 0, is_outdated
+        )
 
     def _is_outdated(self, run: FlowRun, wanted: Wanted) -> bool:
         """A run keeps the work pool that its deployment had when the run was created."""
@@ -211,7 +215,9 @@ class _Sync:
             is_cut_short = run.state.is_crashed() or (run.state.is_cancelled() and run.state.message != _NOT_NEEDED)
             await restart(client, run, change.time, abandoned=is_cut_short and not existing.restarts)
         else:
-            state = Scheduled(scheduled_time=change.time) if change.verb == "move" else Cancelled(message=_NOT_NEEDED)
+            state: State[Any] = (
+                Scheduled(scheduled_time=change.time) if change.verb == "move" else Cancelled(message=_NOT_NEEDED)
+            )
             await client.set_flow_run_state(run.id, state, force=True)
 
 

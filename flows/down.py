@@ -5,12 +5,15 @@ from contextlib import suppress
 from functools import partial
 
 from prefect import flow
+from prefect.context import FlowRunContext
 
 from hightide import tasks
 from hightide.cloud import apis
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, HightideError, LockLost, Refused
 from hightide.deployments.parameters import ConfigText, Credentials, Evict, Sandbox
+from hightide.deployments.runs import try_to_sync
+from hightide.lookup import Project
 from hightide.planning.steps import Removal
 from hightide.planning.teardown import Teardown, forget_all_but
 from hightide.reporting.summary import Line, Summary, lines
@@ -24,9 +27,6 @@ from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import TaskGraph, run_task
 from hightide.windows import commands
 from hightide.windows.committing import commit
-from hightide.lookup import Project
-from hightide.deployments.runs import try_to_sync
-from prefect.context import FlowRunContext
 
 ROUNDS = 3
 
@@ -83,7 +83,9 @@ def _nothing_found(session: Session) -> list[str]:
     notes = [f"Nothing of {name} was found to delete in {project}."]
     with suppress(HightideError):
         others = [other for other in Project(session.cloud.connection, project).names() if other != name]
-        notes.append(f"Its other hightide clusters: {', '.join(others)}." if others else "It has no other hightide cluster.")
+        notes.append(
+            f"Its other hightide clusters: {', '.join(others)}." if others else "It has no other hightide cluster."
+        )
     return notes
 
 

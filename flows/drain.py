@@ -2,20 +2,16 @@
 
 import asyncio
 from functools import partial
-from hightide.flows.closing import give_notice_or_evict
 
 from prefect import flow
 
-from hightide import tasks
-from hightide.cloud.errors import Transient
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
+from hightide.flows.closing import give_notice_or_evict
 from hightide.flows.phases import window_phase
 from hightide.reporting.summary import Summary
 from hightide.state.record import now
 from hightide.tasks.artifacts import publish_summary
-from hightide.tasks.drain import pods_on
 from hightide.tasks.flow_runs import final_state
-from hightide.tasks.graph import run_task
 from hightide.windows.phase import NothingToDo, WindowRun
 
 

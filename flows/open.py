@@ -9,8 +9,6 @@ from prefect import flow
 
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, HightideError
-from hightide.windows.actions import OPENING
-from hightide.windows.turns import Begun
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
 from hightide.flows.phases import window_phase
 from hightide.flows.up import provision
@@ -22,8 +20,10 @@ from hightide.session import Session
 from hightide.state.record import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
+from hightide.windows.actions import OPENING
 from hightide.windows.capacity import POLL_SECONDS, Capacity, has_capacity
 from hightide.windows.phase import LOOK_SECONDS, NothingToDo, WindowRun
+from hightide.windows.turns import Begun
 
 _OF_SLICES = ("node_pool", "slice", "release", "workload")
 

@@ -2,7 +2,6 @@
 
 from prefect import flow
 
-from hightide.cloud.errors import Transient
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
 from hightide.flows.phases import window_phase
 from hightide.reporting.summary import Summary

@@ -1,26 +1,16 @@
 """Booking a window: in the record, and as runs in Prefect."""
 
-from prefect import flow
-
-from hightide import tasks
-from hightide.cloud.cloud import in_thread
 import secrets
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+
+from prefect import flow
+
+from hightide import tasks
+from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, Refused
 from hightide.deployments import register
-from hightide.deployments.runs import sync_runs
-from hightide.deployments.workers import why_no_worker, worker_has_personal_login
-from hightide.flows.phases import PERSONAL_LOGIN
-from hightide.spec.config import Config
-from hightide.spec.storage import LustreVolume
-from hightide.spec.values import format_duration
-from hightide.state.record import Check, WindowRecord, now
-from hightide.windows.committing import commit, occasions
-from hightide.windows.observe import pool_labels
-from hightide.windows.scheduling import Occasion, Request, draft, settings_of
-from hightide.windows.timetable import timetable
 from hightide.deployments.automations import ensure_deadline_alert
 from hightide.deployments.parameters import (
     AllowPersonalLogin,
@@ -34,13 +24,24 @@ from hightide.deployments.parameters import (
     Start,
     given,
 )
-from hightide.reporting.summary import Booked, Schedule, Summary
+from hightide.deployments.runs import sync_runs
+from hightide.deployments.workers import why_no_worker, worker_has_personal_login
+from hightide.flows.phases import PERSONAL_LOGIN
+from hightide.reporting.summary import Booked, Schedule
 from hightide.session import Session
+from hightide.spec.config import Config
+from hightide.spec.storage import LustreVolume
+from hightide.spec.values import format_duration
+from hightide.state.record import Check, WindowRecord, now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import run_task
 from hightide.tasks.preflight import preflight_summary
 from hightide.windows import scheduling
+from hightide.windows.committing import commit, occasions
+from hightide.windows.observe import pool_labels
+from hightide.windows.scheduling import Occasion, Request, draft, settings_of
+from hightide.windows.timetable import timetable
 
 _STAGING = timedelta(minutes=30)
 _STAGING_LUSTRE = timedelta(minutes=90)

@@ -3,17 +3,17 @@
 from prefect import flow
 
 from hightide.cloud.errors import HightideError
-from hightide.state.record import now
-from hightide.windows.turns import Begun
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
 from hightide.flows.phases import window_phase
 from hightide.flows.preflight import repeat_preflight
 from hightide.flows.up import provision
 from hightide.planning.bring_up import plan_staging
 from hightide.reporting.summary import Summary
+from hightide.state.record import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
 from hightide.windows.phase import NothingToDo, WindowRun
+from hightide.windows.turns import Begun
 
 
 @flow(name="stage")

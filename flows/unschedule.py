@@ -1,26 +1,24 @@
 """Cancelling windows."""
 
+from contextlib import suppress
+from functools import partial
+
 from prefect import flow
 
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import Refused
-from contextlib import suppress
-from functools import partial
-from hightide.deployments.runs import sync_runs
-from hightide.state.record import USER, now
-from hightide.windows import commands
-from hightide.windows.observe import pool_labels
-from hightide.windows.committing import commit
-from hightide.windows.scheduling import Change
 from hightide.deployments.parameters import AnyWindow, ConfigText, Credentials, Evict, Pools, Sandbox, given
+from hightide.deployments.runs import sync_runs
 from hightide.flows.closing import close_window
 from hightide.reporting.summary import Summary
 from hightide.session import Session
-from hightide.spec.problems import option
+from hightide.state.record import USER, now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
-from hightide.windows.booking import end_window, unfinished_windows
+from hightide.windows import commands
+from hightide.windows.committing import commit
+from hightide.windows.observe import pool_labels
 from hightide.windows.phase import NothingToDo, WindowRun
+from hightide.windows.scheduling import Change
 
 
 @flow(name="unschedule")

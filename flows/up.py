@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from prefect import flow
 
 from hightide import tasks
+from hightide.cloud.cloud import in_thread
 from hightide.deployments.parameters import (
     CloudOnly,
     ConfigText,
@@ -23,12 +24,11 @@ from hightide.session import Session
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import TaskGraph, run_task
-from hightide.tasks.preflight import preflight_summary
-from hightide.cloud.cloud import in_thread
 from hightide.tasks.logs import log
+from hightide.tasks.preflight import preflight_summary
+from hightide.windows.capacity import Capacity
 from hightide.windows.committing import check_window, commit, up_command
 from hightide.windows.observe import pool_labels
-from hightide.windows.capacity import Capacity
 
 
 @flow(name="up")

@@ -8,11 +8,11 @@ from hightide.cloud.errors import HightideError
 from hightide.deployments.parameters import ConfigText, Credentials, Sandbox
 from hightide.planning.bring_up import plan_validation
 from hightide.reporting.summary import Summary, summarize_run
-from hightide.windows.committing import as_running
 from hightide.session import Session
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import TaskGraph, run_task
+from hightide.windows.committing import as_running
 
 
 @flow(name="validate")

@@ -97,7 +97,9 @@ class _Watcher:
         except NothingToDo as reason:
             log.info("%s", reason)
         except Exception as error:
-            log.warning("The repair failed, and is tried again: %s", error, exc_info=not isinstance(error, HightideError))
+            log.warning(
+                "The repair failed, and is tried again: %s", error, exc_info=not isinstance(error, HightideError)
+            )
 
     async def stop(self) -> None:
         if self._work and self._work.cancel():

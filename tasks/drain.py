@@ -6,22 +6,24 @@ from datetime import datetime
 
 from prefect import task
 
+from hightide.checks.nodes import CORDON_ANNOTATION
 from hightide.checks.view import full_name, pool_of
 from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import CloudError
 from hightide.resources.fields import at
 from hightide.resources.pods import DRAIN_ANNOTATION
-from hightide.checks.nodes import CORDON_ANNOTATION
-from hightide.cloud.errors import CloudError
-from hightide.state.record import now
-from hightide.tasks.logs import log
 from hightide.session import Session
 from hightide.spec.values import Json
+from hightide.state.record import now
+from hightide.tasks.logs import log
 from hightide.tasks.options import IDEMPOTENT
 from hightide.workloads.release import update_queue
 
 
 @task(task_run_name="notice", **IDEMPOTENT)
-async def give_notice(session: Session, node_pools: Collection[str], evict_at: datetime, others: Collection[str] = ()) -> None:
+async def give_notice(
+    session: Session, node_pools: Collection[str], evict_at: datetime, others: Collection[str] = ()
+) -> None:
     """Take node pools out of the queue, cordon their nodes, and tell users' pods there when they will be evicted.
 
     Pods on the `others` are only told: those nodes serve the cluster until it is deleted.

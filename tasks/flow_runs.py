@@ -88,7 +88,10 @@ def final_state() -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine
 
 def _state_of(summary: Summary) -> State[Any]:
     if summary.exit_status:
-        return _failure(RunFailed(summary), name="Degraded" if summary.exit_status == 3 and summary.status != "incomplete" else "Failed")
+        return _failure(
+            RunFailed(summary),
+            name="Degraded" if summary.exit_status == 3 and summary.status != "incomplete" else "Failed",
+        )
     message = " ".join([f"{summary.status.capitalize()}.", *summary.notes])
     return Completed(message=message[:_LONGEST_MESSAGE], data=summary)
 

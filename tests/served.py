@@ -82,6 +82,8 @@ class Prefect:
         unfinished = {"type": {"not_any_": list(ENDED)}}
         for run in self.post("/flow_runs/filter", {"flow_runs": {"state": unfinished}}):
             self.force(run, "CANCELLED")
+        for variable in self.post("/variables/filter", {"variables": {"tags": {"all_": ["hightide-cluster"]}}}):
+            self.http.delete(f"/variables/{variable['id']}")
 
     @contextmanager
     def process(self, program, *arguments, says=None):

@@ -80,6 +80,12 @@ class Session:
         session.config, session.view = config, ClusterView(self.cloud, config)
         return session
 
+    def for_any_window(self) -> Self:
+        """Return a session that goes by whichever window is staged or open, as a new one does."""
+        session = copy.copy(self)
+        session._has_chosen = False
+        return session
+
     def fork(self) -> "Session":
         """Return a session for the same cluster with a lock of its own."""
         session = Session(self.config, self.cloud.connection, self._listener, self.notify)

@@ -1,14 +1,14 @@
 """Whether a slice has its nodes, and whether they are the ones that were checked."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from hightide.checks.view import is_ready, name_of
+from hightide.resources.fields import at
 from hightide.spec.config import digest
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 from hightide.state.record import Event
-from hightide.resources.fields import at
-from typing import Literal
 
 CORDON_ANNOTATION = "hightide/cordoned"
 

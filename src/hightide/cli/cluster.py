@@ -65,7 +65,13 @@ def _show_plan(found: "Changes", console: "Console") -> None:
 
 
 @with_target
-def plan(target: Target, replace: Replace = None, cloud_only: CloudOnly = False, no_window: NoWindow = False, as_json: AsJson = False) -> None:
+def plan(
+    target: Target,
+    replace: Replace = None,
+    cloud_only: CloudOnly = False,
+    no_window: NoWindow = False,
+    as_json: AsJson = False,
+) -> None:
     """Show what `up` would change, field by field."""
     from hightide.planning.changes import find_changes
     from hightide.windows.committing import as_up_would
@@ -100,7 +106,12 @@ def up(
             _show_plan(found, stderr)
             confirm("\n".join([*notes, f"Go on with {config.name} in {target.place(config)}?"]))
     summary = flows.up(
-        session, replacing=replace or [], evict=evict, cloud_only=cloud_only, skip_preflight=skip_preflight, no_window=no_window
+        session,
+        replacing=replace or [],
+        evict=evict,
+        cloud_only=cloud_only,
+        skip_preflight=skip_preflight,
+        no_window=no_window,
     )
     is_there = any(line.kind == "cluster" and line.state not in ("failed", "blocked") for line in summary.resources)
     way_in = f"\nTo reach the cluster:\n  {session.cloud.connection.connect_command(config)}\n  kubectl get nodes"

@@ -99,6 +99,8 @@ def deploy(
     from hightide.local.server import prefect_api
 
     with prefect_api():
-        from hightide.deployments import register
+        from hightide.deployments import register, revival
 
         stdout.print(f"Deployed to {work_pool}: {', '.join(asyncio.run(register.deploy(work_pool, image)))}")
+        if moved := asyncio.run(revival.move_runs()):
+            stdout.print(f"Moved {moved} booked runs to {work_pool}.")

@@ -49,6 +49,8 @@ def status(
 
 def _show_health(name: str, found: "Status", console: Console, most: int | None) -> None:
     console.print(Text.assemble(f"{name}: ", text(found.status), f". {found.headline}"))
+    for note in found.notes:
+        console.print(note)
     bad, problems = found.bad_slices, found.problems
     for names, cause, since, next_step in bad[:most]:
         console.print(

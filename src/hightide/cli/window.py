@@ -54,7 +54,13 @@ def schedule(
         from hightide.flows.schedule import book_window
 
         booked = flows.run_flow(
-            server, "schedule", book_window, session, replace=replace, skip_preflight=skip_preflight, allow_personal_login=allow_personal_login
+            server,
+            "schedule",
+            book_window,
+            session,
+            replace=replace,
+            skip_preflight=skip_preflight,
+            allow_personal_login=allow_personal_login,
         )
     show_timetable(booked, stderr if as_json else stdout)
     finish(config.name, booked, as_json)
@@ -141,8 +147,8 @@ def release(
     target: Target, slice_name: Annotated[str, typer.Argument(metavar="SLICE", help="A node pool's name.")]
 ) -> None:
     """Let a slice accept jobs, whatever its checks said."""
-    from hightide.workloads.release import release_by_hand
     from hightide.windows.committing import as_running
+    from hightide.workloads.release import release_by_hand
 
     asyncio.run(release_by_hand(asyncio.run(as_running(target.open())), slice_name))
     stdout.print(f"{slice_name} accepts jobs until its nodes are replaced.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from hightide.cloud.apis import compute
-from hightide.cloud.google import Google
 from hightide.cloud.errors import HightideError
+from hightide.cloud.google import Google
 from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath

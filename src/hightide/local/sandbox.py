@@ -29,7 +29,7 @@ def to_sandbox() -> Connection:
 
     def prepare(project: str, request: object) -> None:
         if isinstance(request, Config):
-            sandbox.supply(project, list(_reservations(request)), existing=list(_existing(request)))
+            sandbox.supply(project, list(_chain(request)), existing=list(_existing(request)))
         else:
             sandbox.supply(project, _job_reservations(request) if isinstance(request, Job) else [])
 
@@ -52,10 +52,19 @@ def to_sandbox() -> Connection:
     )
 
 
-def _reservations(config: Config) -> Iterator[Json]:
-    """Yield the reservations that a configuration names."""
-    window = config.window
-    future = ReservationPath.parse(window.future_reservation) if window and window.future_reservation else None
+def _chain(config: Config) -> Iterator[Json]:
+    """Yield the reservations that a configuration names. Each future reservation of a list follows the one before."""
+    futures = config.window.future_reservations if config.window else []
+    names = [ReservationPath.parse(text).name for text in futures]
+    if len(futures) < 2:
+        yield from _reservations(config, next(map(ReservationPath.parse, futures), None))
+        return
+    for text, earlier in zip(futures, [None, *names], strict=False):
+        for entry in _reservations(config.on_reservation(text, text, names), ReservationPath.parse(text)):
+            yield entry | {"follows": earlier} if entry.get("future") else entry
+
+
+def _reservations(config: Config, future: ReservationPath | None) -> Iterator[Json]:
     wanted: dict[tuple[str | None, str], Json] = {}
     for one in slices(config, Naming()):
         if (path := one.reservation) is None:

@@ -18,12 +18,12 @@ from prefect.exceptions import ObjectNotFound
 
 from hightide.deployments import workers
 from hightide.deployments.register import LOCAL_POOL, RUN_ENVIRONMENT, deploy_for_serve
-from hightide.deployments.runs import revive_runs
+from hightide.deployments.revival import revive_runs, sync_clusters
 from hightide.local.files import home
 
 log = logging.getLogger("hightide")
 
-REVIVE_SECONDS = 10
+REVIVE_SECONDS, SYNC_SECONDS = 10, 30
 STARTS_WITHIN = timedelta(seconds=60)
 # With these a run starts within half a second of its time.
 _PUNCTUAL = {"PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_PREFETCH_SECONDS": "20"}
@@ -54,7 +54,7 @@ def _start_worker(name: str, output: IO[bytes] | None) -> "subprocess.Popen[byte
 async def serve(ready: Callable[[list[str]], None], output: IO[bytes] | None = None) -> None:
     """Deploy, and keep a worker running until cancelled. Phases that die with it are revived at the next start."""
     names, name = await deploy_for_serve(), f"{socket.gethostname()}-{os.getpid()}"
-    worker = _start_worker(name, output)
+    worker, syncing = _start_worker(name, output), asyncio.create_task(_keep_syncing())
     try:
         await _announce(name)
         if problem := await workers.why_no_worker(STARTS_WITHIN):
@@ -73,8 +73,17 @@ async def serve(ready: Callable[[list[str]], None], output: IO[bytes] | None = N
             except httpx.HTTPError as error:
                 log.warning("The Prefect server does not answer: %s", error)
     finally:
+        syncing.cancel()
         _stop(worker)
         await _sign_off(name)
+
+
+async def _keep_syncing() -> None:
+    """This needs Google, which must not hold up the restart of a worker."""
+    while True:
+        await asyncio.sleep(SYNC_SECONDS)
+        with suppress(httpx.HTTPError):
+            await sync_clusters()
 
 
 async def _announce(name: str) -> None:

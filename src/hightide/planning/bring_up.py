@@ -179,7 +179,8 @@ def _removals(to_delete: Sequence[Resource], graph: Graph) -> Iterator[Removal]:
     for resource in to_delete:
         successor = _SUCCESSOR_FIRST.get(resource.kind)
         after = tuple(key for key, other in graph.items() if other.kind == successor and key not in keys)
-        yield Removal(keys[resource.key], resource, needs=tuple(keys[key] for key in needs[resource.key]), after=after)
+        first = tuple(keys[key] for key in needs[resource.key])
+        yield Removal(keys[resource.key], resource, is_replaced=resource.key in graph, needs=first, after=after)
 
 
 def _ordered(

@@ -21,13 +21,13 @@ from hightide.resources.inventory import from_created, sparing_data
 from hightide.resources.kubernetes_object import SCRATCH_KEY
 from hightide.resources.loop import Assessment, assess, describe, fixed_at_creation
 from hightide.resources.node_pool import NodePool, window_label
-from hightide.state.record import USER, now
 from hightide.resources.service_account import ServiceAccount
 from hightide.session import Session
 from hightide.spec.loading import as_data
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
 from hightide.spec.slices import Slice, slices
+from hightide.state.record import USER, now
 
 NO_SUB_BLOCK = "no sub-block has enough healthy, free hosts"
 _ACTIONS = {"absent": "create", "busy": "wait", "drifted": "update", "ready": "none"}

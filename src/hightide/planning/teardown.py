@@ -225,7 +225,9 @@ def forget_all_but(still_there: set[str], record: Record) -> None:
         if key in still_there or (has_cluster and created.kind in KINDS and KINDS[created.kind].in_cluster)
     }
     record.owners = {
-        name: owner for name, owner in record.owners.items() if (has_cluster if name == CLUSTER else NodePool(name).key in still_there)
+        name: owner
+        for name, owner in record.owners.items()
+        if (has_cluster if name == CLUSTER else NodePool(name).key in still_there)
     }
     record.released, record.sub_blocks = {}, record.sub_blocks if has_cluster else {}
     record.verdicts = {key: one for key, one in record.verdicts.items() if has_cluster and not key.startswith("slice/")}

@@ -44,6 +44,7 @@ def of_summary(title: str, summary: Summary) -> str:
 
 def of_status(title: str, status: Status) -> str:
     text = f"# {plain(title)}: {status.status}\n\n{plain(status.headline)} As of {now():%Y-%m-%d %H:%M:%S} UTC.\n\n"
+    text += "".join(f"{plain(note)}\n\n" for note in status.notes)
     text += table("Slices that are not ready", ["Slices", "Cause", "Since", "Next"], status.bad_slices)
     text += table("Other problems", ["State", "What", "Detail"], status.problems)
     text += table("Windows", ["Window", "State", "Time", "Repairs"], status.window_rows)

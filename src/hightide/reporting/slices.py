@@ -1,20 +1,19 @@
 """A slice's health in words: why it is not ready, since when, and what happens next."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from hightide.checks.nodes import digest_of, shortfall
 from hightide.checks.view import is_ready
 from hightide.resources.fields import at
 from hightide.spec.problems import option
-from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.spec.window import Window
-from hightide.state.record import Event, Verdict, WindowRecord, now
-from hightide.windows.health import NOT_THE_NODES
+from hightide.state.record import SILENT_AFTER, Verdict, WindowRecord
+from hightide.windows.health import STARTING_STATES, Health
+from hightide.windows.upkeep import is_budget_spent, repair_time, would_new_nodes_help
+from hightide.windows.words import in_utc
 
-NOT_VALIDATED, UNKNOWN = "not validated", "unknown"
+UNKNOWN = "unknown"
 
 
 class SliceStatus(BaseModel):
@@ -22,43 +21,42 @@ class SliceStatus(BaseModel):
     ready_nodes: int
     nodes: int
     state: str
+    health: str
+    """`waiting`, `starting`, `unchecked`, `ready`, `dead`, `draining` or `unknown`."""
     cause: str = ""
     since: datetime | None = None
     next: str = ""
-    failure: str = Field(default="", exclude=True)
-    """A word for the kind of failure, if the slice is dead."""
-
-    @property
-    def is_ready(self) -> bool:
-        return self.state in ("released", "ready")
-
-
-def in_utc(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC"
+    is_ready: bool = Field(default=False, exclude=True)
 
 
 def slice_status(
-    slice_: Slice, nodes: list[Json], verdict: Verdict | None, fault: str, latest: Event | None
+    health: Health, wanted: int, nodes: list[Json], verdict: Verdict | None, window: WindowRecord | None
 ) -> SliceStatus:
-    """Describe a slice by its nodes, its last checks, GKE's word on its pool, and its last event in a window."""
-    status = SliceStatus(
-        name=slice_.name, ready_nodes=sum(map(is_ready, nodes)), nodes=max(slice_.nodes, len(nodes)), state="ready"
+    """Put the judge's word on a slice as `status` shows it."""
+    facts, since = health.facts, None
+    match health.state:
+        case "ready":
+            state = "released" if facts.is_paid else "ready"
+        case "unchecked":
+            state = "not validated"
+        case "dead" if health.failed_its_check:
+            state, since = "failed its check", verdict.time if verdict else None
+        case _:
+            state = facts.missing or (f"0 of its {wanted} nodes are there" if facts.pool == "absent" else health.state)
+            since = min((changed for node in nodes if (changed := _not_ready_since(node))), default=None)
+    latest = window and window.latest(health.name)
+    if latest and latest.state not in ("usable", "unchecked") and not health.is_ready:
+        since = min(since or latest.time, latest.time)
+    return SliceStatus(
+        name=health.name,
+        ready_nodes=sum(map(is_ready, nodes)),
+        nodes=max(wanted, len(nodes)),
+        state=UNKNOWN if health.state == UNKNOWN else state,
+        health=health.state,
+        cause=(facts.fault if facts.missing else "") or health.reason,
+        since=since,
+        is_ready=health.is_ready,
     )
-    checks = verdict.checks if verdict and verdict.basis == digest_of(nodes) else None
-    if missing := shortfall(slice_, nodes):
-        status.state, status.cause, status.failure = missing, fault or missing, "nodes"
-        status.since = min((changed for node in nodes if (changed := _not_ready_since(node))), default=None)
-    elif verdict and (failed := next((check for check in checks or [] if check.status == "failed"), None)):
-        status.state, status.cause, status.failure = "failed its check", failed.reason, failed.cause
-        status.since = verdict.time
-    elif slice_.pool.is_paid_capacity:
-        status.state, status.cause = (
-            (NOT_VALIDATED, "its nodes have not been checked") if checks is None else ("released", "")
-        )
-    if latest and latest.state != "usable" and not status.is_ready:
-        status.since = min(status.since or latest.time, latest.time)
-        status.cause = latest.detail if latest.state == "waiting" and latest.detail else status.cause
-    return status
 
 
 def _not_ready_since(node: Json) -> datetime | None:
@@ -68,43 +66,54 @@ def _not_ready_since(node: Json) -> datetime | None:
     return None
 
 
-def next_outside_a_window(status: SliceStatus) -> str:
-    if status.state == NOT_VALIDATED:
-        return "`up` or `validate` checks it."
-    if not status.ready_nodes and not status.since:
-        return "`up` tries to fill it."
+def next_step(health: Health, window: WindowRecord | None, is_alike: bool, now: datetime, speed: float = 1) -> str:
+    """Say what will happen to a slice that is not ready, or what its user can do."""
+    if health.state == UNKNOWN:
+        return "`status` reads it again."
+    if health.cause == "cordon":
+        return "Nothing, until whoever cordoned the node runs `kubectl uncordon`."
+    return _in_a_window(health, window, is_alike, now, speed) if window else _outside_a_window(health)
+
+
+def _outside_a_window(health: Health) -> str:
+    match health.state:
+        case "unchecked":
+            return "`up` or `validate` checks it" + " once no user's pod is on it" * health.is_taken + "."
+        case "waiting" | "starting":
+            return "`up` tries to fill it."
+        case "draining":
+            return "`up` or `validate` uncordons it."
     return (
         f"No window repairs it. `validate` checks it again, and `up` with {option('replace', 'SLICE')} re-creates it."
     )
 
 
-def next_in_a_window(
-    status: SliceStatus, slice_: Slice, window: WindowRecord, settings: Window, grace: timedelta, all_alike: bool
-) -> str:
-    """Say what the window's phases will do about a slice that is not ready."""
-    latest, repairs, budget = window.latest(slice_.name), window.repairs.get(slice_.name, 0), settings.repair.budget
-    if now() < window.start:
+def _in_a_window(health: Health, window: WindowRecord, is_alike: bool, now: datetime, speed: float) -> str:
+    latest, terms = window.latest(health.name), window.terms
+    if window.state == "closing" or now >= window.end:
+        return "It is deleted by the window's close, which is due. `down --overdue` needs no worker for that."
+    if now < window.start:
         return f"It is filled when the window opens, at {in_utc(window.start)}."
-    if window.state == "draining":
-        return f"It is deleted when the window closes, at {in_utc(window.end - settings.close_before)}."
-    if latest and latest.state in ("starting", "validating", "repairing"):
-        return {"starting": "It is being created.", "validating": "It is being checked."}.get(
-            latest.state, "It is being re-created."
-        )
-    if status.state == NOT_VALIDATED:
+    if now >= window.drain_time:
+        return f"It is deleted when the window closes, at {in_utc(window.close_time)}."
+    if now - (last_look := window.watched or max(window.start, window.booked or window.start)) > SILENT_AFTER:
+        return f"Nothing, until a worker runs: no run has looked at it since {in_utc(last_look)}."
+    if latest and latest.state in STARTING_STATES:
+        doing = {"starting": "created", "validating": "checked", "repairing": "re-created"}
+        return f"It is being {doing[latest.state]}."
+    if health.state in ("unchecked", "draining"):
         return "The watch checks it once no user's pod is on it."
     if window.repairs_paused:
         return "Nothing: repairs are paused until `hightide repairs --resume`."
-    if latest is None or latest.state == "waiting":
+    if health.state != "dead":
         return "It is filled once there is capacity, while a worker runs."
-    if status.failure in NOT_THE_NODES or all_alike:
-        return "It is not re-created, as new nodes would fail the same way. Fix the cause, then run `validate`."
-    if repairs >= budget:
-        return f"Nothing: its {budget} repairs are spent. `hightide repairs --resume` renews them."
-    due = (latest.time if latest.state == "dead" else now()) + grace
-    unless = (
-        "Unless it recovers"
-        if slice_.pool.is_multi_host and status.failure == "nodes"
-        else "Unless it recovers or is in use"
+    if not would_new_nodes_help(health, is_alike):
+        return "It is not re-created, as new nodes would fail the same way. Fix the cause; its check is repeated."
+    if is_budget_spent(window, health):
+        return f"Nothing: its {terms.budget} repairs are spent. `hightide repairs --resume` renews them."
+    due = repair_time(window, health, is_alike, speed) or now + terms.grace / speed
+    is_spared_in_use = not (health.facts.is_multi_host and health.cause == "nodes")
+    return (
+        f"Unless it recovers{' or is in use' * is_spared_in_use}, it is re-created at {in_utc(due)} "
+        f"(repair {window.repairs.get(health.name, 0) + 1} of {terms.budget})."
     )
-    return f"{unless}, it is re-created at {in_utc(due)} (repair {repairs + 1} of {budget})."

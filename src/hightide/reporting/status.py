@@ -3,25 +3,16 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Self
 
 from pydantic import BaseModel, Field
 
-from hightide.checks.nodes import digest_of
-from hightide.checks.view import pool_of
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.planning.changes import assess_all
 from hightide.planning.inputs import inputs_of
-from hightide.reporting.slices import (
-    UNKNOWN,
-    SliceStatus,
-    in_utc,
-    next_in_a_window,
-    next_outside_a_window,
-    slice_status,
-)
+from hightide.reporting.pools import Slices, read_slices
+from hightide.reporting.slices import UNKNOWN, SliceStatus
 from hightide.reporting.summary import Line
 from hightide.resources.cluster import Cluster
 from hightide.resources.graph import build_graph
@@ -36,8 +27,10 @@ from hightide.spec.config import Config
 from hightide.spec.slices import Slice, slices
 from hightide.spec.software import Job
 from hightide.spec.values import Json
-from hightide.state.record import Check, WindowRecord
-from hightide.windows.health import all_fail_alike
+from hightide.state.record import Check, WindowRecord, now
+from hightide.state.store import applied_config
+from hightide.windows.alerts import SLOW_AFTER
+from hightide.windows.words import in_utc, some
 
 _JUST_SEEN_SECONDS = 300
 _AS_LEFT = {"created": "ready", "updated": "ready", "unchanged": "ready", "attached": "ready", "deleted": "absent"}
@@ -45,7 +38,7 @@ _AS_LEFT = {"created": "ready", "updated": "ready", "unchanged": "ready", "attac
 
 class Status(BaseModel):
     status: str
-    """`down`, `partial`, `degraded`, `ready`, or `unknown` if the cluster cannot be read."""
+    """`down`, `staged`, `starting`, `partial`, `degraded`, `ready`, or `unknown` if the cluster cannot be read."""
     resources: list[Line]
     slices: list[SliceStatus] = Field(default_factory=list)
     checks: list[Check] = Field(default_factory=list)
@@ -54,6 +47,7 @@ class Status(BaseModel):
     jobs: dict[str, list[Json]] = Field(default_factory=dict)
     """Manifests that fit the pools: a sample for each namespace, and each job with `run: manual`."""
     rdma: Json = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
 
     @classmethod
     def unknown(cls, session: Session, reason: str) -> Self:
@@ -72,13 +66,13 @@ class Status(BaseModel):
         groups = defaultdict(list)
         for slice_ in (slice_ for slice_ in self.slices if not slice_.is_ready):
             groups[slice_.cause, in_utc(slice_.since) if slice_.since else "", slice_.next].append(slice_.name)
-        return [(_some(names), *row) for row, names in groups.items()]
+        return [(some(names), *row) for row, names in groups.items()]
 
     @property
     def problems(self) -> list[tuple[str, str, str]]:
         """State, names and detail of each failed check and each resource that is not ready, apart from the slices."""
         bad = {slice_.name for slice_ in self.slices if not slice_.is_ready}
-        fine = ("ready", "absent") if self.status == "down" else ("ready",)
+        fine = ("ready", "absent") if self.status == "down" else ("ready", "waiting")
         groups = defaultdict(list)
         for check in self.checks:
             if check.status == "failed" and check.target.rpartition("/")[2] not in bad:
@@ -86,7 +80,7 @@ class Status(BaseModel):
         for line in self.resources:
             if line.state not in fine and not (line.kind == NodePool.kind and line.name in bad):
                 groups[line.state, line.detail].append(f"{line.kind}/{line.name}")
-        return [(state, _some(names), detail) for (state, detail), names in groups.items()]
+        return [(state, some(names), detail) for (state, detail), names in groups.items()]
 
     @property
     def window_rows(self) -> list[tuple[str, str, str, str]]:
@@ -101,15 +95,12 @@ class Status(BaseModel):
         ]
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
-
-
 async def read_status(session: Session, known: Mapping[str, Line] | None = None) -> Status:
-    """Read the cluster. Resources whose state is `known` are not read again."""
-    config, record, known = session.config, await session.read(), known or {}
-    inputs, cluster = inputs_of(session), Cluster(config.cluster_name).key
-    graph, all_slices = build_graph(config, inputs), slices(config, inputs.naming)
+    """Read the cluster as it runs, whatever the session's file says now. What is `known` is not read again."""
+    given, record, known = session.config, await session.read(), known or {}
+    session = await in_thread(_as_recorded, session)
+    config, window, cluster = session.config, session.window, Cluster(session.config.cluster_name).key
+    graph = build_graph(config, inputs_of(session))
     assessed = await assess_all(session, {key: one for key, one in graph.items() if key == cluster or key not in known})
     lines = {key: known[key] for key in graph if key in known} | {
         key: Line.of(key, UNKNOWN, str(found))
@@ -118,35 +109,58 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
         for key, found in assessed.items()
     }
     is_up = lines[cluster].state not in ("absent", "foreign")
-    unreadable = [
-        lines[key]
-        for key, one in graph.items()
-        if lines[key].state == UNKNOWN and one.kind in (Cluster.kind, KubernetesObject.kind)
-    ]
-    states, checks = list[SliceStatus](), list[Check]()
-    if is_up and unreadable:
-        states = [_unreadable(slice_, unreadable[0].detail) for slice_ in all_slices]
-    elif is_up:
-        nodes = [] if lines[cluster].state == "busy" else await in_thread(session.view.nodes)
-        states, checks = await in_thread(_slices, session, all_slices, nodes, lines)
-    checks += [
+    inside = (key for key, one in graph.items() if one.kind in (Cluster.kind, KubernetesObject.kind))
+    unreadable = next((lines[key].detail for key in inside if lines[key].state == UNKNOWN), "")
+    found = await read_slices(session, unreadable, lines[cluster].state == "busy") if is_up else Slices()
+    found.checks += [
         check for key, one in record.verdicts.items() if is_up and not key.startswith("slice/") for check in one.checks
     ]
     whole = all(line.state in ("ready", "drifted") for line in lines.values())
-    healthy = all(slice_.is_ready for slice_ in states) and not any(check.status == "failed" for check in checks)
+    has_failed = bool(found.jobs) or any(check.status == "failed" for check in found.checks)
+    healthy = all(slice_.is_ready for slice_ in found.states) and not has_failed
     status = "down" if not is_up else "partial" if not whole else "ready" if healthy else "degraded"
+    if window and status in ("partial", "degraded") and not has_failed and _is_on_its_way(window, found, lines):
+        status = "staged" if now() < window.start else "starting"
+        lines |= {key: Line.of(key, "waiting") for key, line in lines.items() if _is_to_come(line)}
+    differs = is_up and given.model_copy(update={"window": config.window}) != config
     return Status(
         status=UNKNOWN if lines[cluster].state == UNKNOWN else status,
-        resources=[lines[key] for key in graph],
-        slices=states,
-        checks=checks,
-        windows=[
-            window.model_copy(update={"timeline": []}) for window in record.windows.values() if window.is_unfinished
-        ],
+        resources=[*(lines[key] for key in graph), *found.jobs],
+        slices=found.states,
+        checks=found.checks,
+        windows=[window.model_copy(update={"timeline": []}) for window in record.unfinished],
         connect=session.cloud.connection.connect_command(config),
-        jobs=job_manifests(config, all_slices),
+        jobs=job_manifests(given, slices(given, inputs_of(session).naming)),
         rdma=rdma_interfaces(config),
+        notes=["This is the cluster as it runs. The configuration given differs; `plan` shows how."] * differs,
     )
+
+
+def _as_recorded(session: Session) -> Session:
+    """Return a session with the configuration of the staged or open window, or else with the one last applied."""
+    record, window = session.state.record, session.window
+    window = window or next(
+        (one for one in record.unfinished if record.pools_of(one.id) and one.state != "scheduled"), None
+    )
+    has_cluster = any(created.kind == Cluster.kind for created in record.created.values())
+    config = (window and session.state.frozen(window.config)) or (applied_config(record) if has_cluster else None)
+    return session.for_window(window, config if config and has_cluster else session.config)
+
+
+def _is_on_its_way(window: WindowRecord, found: Slices, lines: Mapping[str, Line]) -> bool:
+    """Return whether all that is lacking is what a window has still to create, and it is not yet late."""
+    is_early = window.is_unfinished and now() < max(window.start, window.booked or window.start) + SLOW_AFTER
+    coming = ("waiting", "starting", "unchecked")
+    return (
+        is_early
+        and not window.opened
+        and all(one.is_ready or (one.name in window.slices and one.health in coming) for one in found.states)
+        and all(line.state in ("ready", "drifted", "absent", "busy") for line in lines.values())
+    )
+
+
+def _is_to_come(line: Line) -> bool:
+    return line.state == "absent" or (line.kind == NodePool.kind and line.state == "drifted")
 
 
 async def status_after_run(session: Session) -> Status:
@@ -166,48 +180,7 @@ async def status_after_run(session: Session) -> Status:
         known |= {
             key: Line.of(key, UNKNOWN, "Kubernetes was not read, as `up` has put nothing there") for key in inside
         }
-    return await read_status(session, known)
-
-
-def _unreadable(slice_: Slice, reason: str) -> SliceStatus:
-    return SliceStatus(
-        name=slice_.name,
-        ready_nodes=0,
-        nodes=slice_.nodes,
-        state=UNKNOWN,
-        cause=reason,
-        next="`status` reads it again.",
-    )
-
-
-def _slices(
-    session: Session, all_slices: list[Slice], nodes: list[Json], lines: Mapping[str, Line]
-) -> tuple[list[SliceStatus], list[Check]]:
-    """Describe each slice, and collect the checks that were run on its present nodes."""
-    record, window, by_pool = session.state.record, session.window, defaultdict(list)
-    for node in nodes:
-        by_pool[pool_of(node)].append(node)
-    states, checks = [], []
-    for slice_ in all_slices:
-        own, verdict = by_pool[slice_.name], record.verdicts.get(f"slice/{slice_.name}")
-        latest = record.windows.get(window.id, window).latest(slice_.name) if window else None
-        states.append(slice_status(slice_, own, verdict, lines[NodePool(slice_.name).key].detail, latest))
-        checks += verdict.checks if verdict and verdict.basis == digest_of(own) else []
-    # The window's settings may have come from flags, which this configuration then lacks.
-    settings = window and (session.state.frozen(window.id) or session.config).window
-    for slice_, state in (
-        (slice_, state) for slice_, state in zip(all_slices, states, strict=True) if not state.is_ready
-    ):
-        if window and settings and slice_.name in window.slices:
-            grace = timedelta(seconds=session.cloud.connection.scaled(settings.repair.grace.total_seconds()))
-            alike = all_fail_alike(
-                [status.failure for status in states if status.failure and status.name in window.slices],
-                len(window.slices),
-            )
-            state.next = next_in_a_window(state, slice_, record.windows.get(window.id, window), settings, grace, alike)
-        else:
-            state.next = next_outside_a_window(state)
-    return states, checks
+    return await read_status(session.for_any_window(), known)
 
 
 def job_manifests(config: Config, slices: list[Slice]) -> dict[str, list[Json]]:

@@ -9,8 +9,8 @@ from hightide.planning.changes import NO_SUB_BLOCK
 from hightide.planning.steps import Plan, PoolStep, SliceStep
 from hightide.resources.inventory import KINDS
 from hightide.resources.loop import Outcome
-from hightide.state.record import Check
 from hightide.session import Session
+from hightide.state.record import Check
 from hightide.windows.observe import read_health
 from hightide.windows.timetable import Phase
 
@@ -78,7 +78,9 @@ class Schedule(Summary):
 
     @property
     def problems(self) -> list[str]:
-        return [f"The window is booked, but nothing will run it. {self.no_worker}"] if self.no_worker else super().problems
+        return (
+            [f"The window is booked, but nothing will run it. {self.no_worker}"] if self.no_worker else super().problems
+        )
 
 
 class CheckFailed(HightideError):

@@ -77,6 +77,7 @@ class Reservation(_Entry):
     future_name: str | None = None
     start: AwareDatetime | None = None
     end: AwareDatetime | None = None
+    follows: str | None = None
     delay: NonNegativeFloat = 0
     procurement_status: str | None = None
     available: NonNegativeInt | None = None

@@ -1,16 +1,20 @@
 """A booked window whose phases run in this process, at once, without Prefect."""
 
 import asyncio
+import secrets
 from datetime import timedelta
 
-from hightide.flows.close import close_window
+from hightide.flows.closing import close_window
 from hightide.flows.drain import drain_window
 from hightide.flows.open import open_at_start
 from hightide.flows.stage import stage_window
-from hightide.flows.watch import look_once
+from hightide.flows.watch import look, repair
 from hightide.state.record import now
-from hightide.windows import booking
+from hightide.windows import commands
+from hightide.windows.committing import commit, occasions
+from hightide.windows.observe import pool_labels
 from hightide.windows.phase import WindowRun
+from hightide.windows.scheduling import Request, schedule
 from tests.rig import SLICE, config_of, create_state_bucket, eventually, kubernetes_of, record_of, session_of, writes
 
 RESERVED = SLICE | {"count": 2, "reservation": "block"}
@@ -24,10 +28,19 @@ def window_config(starts_in=-1, lasts=7200, window=None, **keys):
     return config_of(**{"pools": [RESERVED], "window": times | (window or {})} | keys)
 
 
-def book(config, **options):
+def book(config, replacing=None):
+    """The record's half of `schedule`."""
     session = session_of(config)
     create_state_bucket(session)
-    return asyncio.run(booking.book(session, **options))[0]
+    wanted = occasions(session.cloud, config)
+    request, pools = Request(wanted, secrets.token_hex(8), replacing), asyncio.run(pool_labels(session))
+    for occasion in wanted:
+        session.state.freeze(occasion.config)
+    return asyncio.run(commit(session, lambda record: schedule(record, request, pools, now()))).windows
+
+
+def pause_repairs(config, pause):
+    asyncio.run(commit(session_of(config), lambda record: commands.pause_repairs(record, None, pause)))
 
 
 def accelerator_nodes(config):
@@ -40,15 +53,14 @@ def deleted_pools(sandbox):
 
 
 def slice_states(config, window):
-    """A slice waits until its first event, as in the ledger."""
     record = record_of(config).windows[window.id]
-    return {name: event.state if event else "waiting" for name in record.slices for event in [record.latest(name)]}
+    return {name: event.state if event else "late" for name in record.slices for event in [record.latest(name)]}
 
 
 class Window:
-    def __init__(self, config):
+    def __init__(self, config, window_id=None):
         self.config, self.alerts = config, []
-        self.id = book(config)[0].id
+        self.id = window_id or book(config)[0].id
 
     @property
     def record(self):
@@ -63,7 +75,7 @@ class Window:
         return slice_states(self.config, self)
 
     def run(self, work, listener=None):
-        async def notify(config, kind, subject, text):
+        async def notify(blocks, kind, subject, text):
             self.alerts.append((kind, text))
 
         async def phase():
@@ -79,20 +91,34 @@ class Window:
         return self.run(open_at_start)
 
     def look(self):
-        self.run(look_once)
+        """One turn of the watch, with its repairs done before it returns."""
+
+        async def turn(phase):
+            if await look(phase):
+                await repair(phase)
+                await look(phase)
+
+        self.run(turn)
 
     def look_until(self, condition):
         eventually(lambda: self.look() or condition())
 
     def drain(self):
+        self.end_in(self.record.terms.drain_before)
         return self.run(drain_window)
 
     def close(self):
+        self.end_in(self.record.terms.close_before)
         return self.run(close_window)
+
+    def end_in(self, time):
+        if self.record.end > now() + time:
+            self.move(end=time.total_seconds())
 
     def move(self, **times):
         """Stands in for the passing of time: sets `start` or `end` to so many seconds from now."""
         moved = {key: now() + timedelta(seconds=seconds) for key, seconds in times.items()}
+        moved |= {"booked": min(moved["start"], self.record.booked)} if "start" in moved else {}
         state = session_of(self.config).state
         state.update(lambda record: record.windows.update({self.id: record.windows[self.id].model_copy(update=moved)}))
 

@@ -8,9 +8,11 @@ from pydantic import ValidationError
 from hightide.cloud.errors import HightideError, Refused
 from hightide.spec.problems import InputError
 from hightide.spec.window import Window
+from hightide.spec.window import occurrences as times_of
 from hightide.state.record import now
-from hightide.windows import booking
-from hightide.windows.phase import NothingToDo, WindowRun
+from hightide.windows.phase import WindowRun
+from hightide.windows.scheduling import Occasion, draft
+from hightide.windows.timetable import timetable
 from tests.rig import config_of, record_of, session_of
 from tests.sandbox.windows.rig import RESERVED, book, window_config
 
@@ -18,7 +20,8 @@ NIGHTLY = {"cron": "0 22 * * *", "duration": "8h", "timezone": "America/Los_Ange
 
 
 def occurrences(after, count, **keys):
-    found = islice(Window.model_validate(NIGHTLY | keys).occurrences(after), count)
+    settings = Window.model_validate(NIGHTLY | keys)
+    found = islice(times_of(settings.cron, settings.timezone, settings.duration, after), count)
     return [(f"{start:%m-%d %H:%M}", end - start) for start, end in found]
 
 
@@ -44,10 +47,8 @@ def test_a_time_without_an_offset_is_refused():
 
 def test_the_timetable_follows_the_settings_and_repeats_preflight_daily():
     config = window_config(starts_in=3 * 86400)
-    window = booking.draft(config, config.window.start, config.window.end)
-    minutes = {
-        one.name: (one.time - window.start).total_seconds() / 60 for one in booking.timetable(config.window, window)
-    }
+    window = draft(Occasion(config, config.window.start, config.window.end), now())
+    minutes = {one.name: (one.time - window.start).total_seconds() / 60 for one in timetable(window, now())}
     daily = {"preflight-2": -180 - 2880, "preflight-1": -180 - 1440}
     assert minutes == daily | {"stage": -180, "open": 0, "watch": 0, "drain": 100, "close": 115, "close-again": 125}
 
@@ -80,9 +81,8 @@ def test_booking_twice_books_once_and_other_settings_need_replace(google):
         book(larger)
     (second,) = book(larger, replacing=first.id)
     assert len(second.slices) == 3
-    assert session_of(config).state.frozen(first.id) == larger
-    with pytest.raises(NothingToDo, match="replaced"):
-        asyncio.run(WindowRun.of(session_of(config), first.id, first.booking))
+    assert session_of(config).state.frozen(second.config) == larger
+    assert asyncio.run(WindowRun.of(session_of(config), first.id, first.booking)).session.config == larger
 
 
 def test_a_new_window_is_added_with_pools_of_its_own_or_takes_anothers_place(google):

@@ -2,21 +2,15 @@ import asyncio
 
 import pytest
 
-from hightide.cloud.errors import HightideError
-from hightide.windows import booking
 from hightide.workloads.release import release_by_hand
 from tests.rig import kubernetes_of, record_of, session_of, start_pod
-from tests.sandbox.windows.rig import NEVER, RESERVED, Window, deleted_pools, opened, window_config
+from tests.sandbox.windows.rig import NEVER, RESERVED, Window, deleted_pools, opened, pause_repairs, window_config
 
 AT_ONCE = {"grace": "0s"}
 
 
 def lose_host(sandbox, pool, **keys):
     sandbox.play({"hosts": [{"pool": pool, "host": 1, "fault": "not-ready"} | keys]})
-
-
-def pause(window, paused):
-    asyncio.run(booking.pause_repairs(session_of(window.config), None, paused))
 
 
 def test_a_dead_slice_is_repaired_when_repairs_resume_and_the_job_next_door_runs_on(sandbox):
@@ -26,14 +20,14 @@ def test_a_dead_slice_is_repaired_when_repairs_resume_and_the_job_next_door_runs
     window.look()
     assert not [one for one in sandbox.requests()[before:] if "lock.json" in one["path"]]
 
-    pause(window, True)
+    pause_repairs(config, True)
     lose_host(sandbox, "train-1", times=1)
     window.look_until(lambda: window.states["train-1"] == "dead")
     window.look()
     assert list(record_of(config).released) == ["train-0"]
     assert not deleted_pools(sandbox)
 
-    pause(window, False)
+    pause_repairs(config, False)
     window.look_until(lambda: window.states["train-1"] == "usable")
     assert deleted_pools(sandbox) == ["train-1"]
     timeline = [event.state for event in window.record.timeline if event.slice == "train-1"]
@@ -46,9 +40,8 @@ def test_a_dead_slice_is_repaired_when_repairs_resume_and_the_job_next_door_runs
 def test_gke_gets_its_grace_period_and_an_unreadable_cluster_is_not_dead(sandbox):
     window = opened(window_config(window={"repair": NEVER}))
     sandbox.play({"api_unreachable": True})
-    with pytest.raises(HightideError):
-        window.look()
-    assert set(window.states.values()) == {"usable"}
+    window.look()
+    assert set(window.states.values()) == {"unknown"}
 
     sandbox.play({"api_unreachable": False})
     lose_host(sandbox, "train-1")

@@ -104,7 +104,13 @@ def supply(cloud: Cloud, project: str, given: Reservation) -> None:
     by_size = sorted([*before.sub_blocks, *given.sub_blocks], key=lambda sub_block: sub_block.hosts)
     sub_blocks = [sub_block for _, sub_block in sorted({(s.block, s.name): s for s in by_size}.items())]
     future = given.future or before.future
-    start = given.start or before.start or (datetime.now(UTC).replace(microsecond=0) if future else None)
+    earlier = supplied.get((project, given.zone or "", given.follows or ""))
+    start = (
+        given.start
+        or before.start
+        or (earlier and earlier.end)
+        or (datetime.now(UTC).replace(microsecond=0) if future else None)
+    )
     grown = {
         "hosts": max(before.hosts or 0, given.hosts or 0, sum(sub_block.hosts for sub_block in sub_blocks)),
         "sub_blocks": sub_blocks,
