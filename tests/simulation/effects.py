@@ -1,0 +1,204 @@
+"""What the tasks do to the cloud and the record when a run or a command has decided."""
+
+from hightide.state import record as stored
+from hightide.state.record import CLUSTER, Event, Release, Verdict
+from hightide.windows import turns
+from hightide.windows.actions import Check, Delete, Evict, Fill, GiveNotice, Open, Repair, Stage
+from tests.simulation.clock import MINUTE, SECOND, Failed
+from tests.simulation.oracle import EITHER, USER, WINDOWS
+
+RELEASE = Release(flavor="any", quota={})
+RESULTS = {
+    "": stored.Check(kind="devices", target="slice", status="passed"),
+    **{
+        cause: stored.Check(kind="devices", target="slice", status="failed", cause=cause, reason=cause)
+        for cause in ("nodes", "image", "count")
+    },
+}
+
+
+def carry_out(world, begun, booking):
+    """Do the work that `begin_locked` returned. The oracle judges it by the moment at which it was decided."""
+    window, cloud = begun[0].window, world.cloud
+    tasks = Tasks(world, world.plans[window.config], window, booking)
+    for one in begun:
+        _judge(world, one.action, booking)
+    error, checks = None, [one for one in begun if isinstance(one.action, Check)]
+    try:
+        yield SECOND
+        for one in begun:
+            if one not in checks:
+                yield from _do(tasks, one.action)
+                yield SECOND
+                world.clock.rouse()
+                turns.conclude(world.read(), one, True, world.clock.now)
+                begun = [other for other in begun if other is not one]
+        yield from tasks.fill([one.action.slice for one in checks if isinstance(one.action, Fill)])
+        yield from tasks.check([one.action.slice for one in checks])
+    except Failed as failure:
+        error = failure
+    world.clock.rouse()
+    cloud.require("record")
+    for one in begun:
+        turns.conclude(world.record, one, not error, world.clock.now)
+    if error:
+        raise error
+
+
+def _judge(world, action, booking):
+    pools, oracle = world.cloud.pools, world.oracle
+    match action:
+        case Stage() | Open():
+            booking.has_begun = True
+            world.counts["windows opened"] += isinstance(action, Open) and not booking.has_opened
+            booking.has_opened |= isinstance(action, Open)
+        case Repair() if action.slice in pools:
+            oracle.check_repair(booking, pools[action.slice])
+            world.counts["stockouts waited out" if action.is_free else "repairs"] += 1
+        case Evict():
+            for name in action.pools:
+                if name in pools:
+                    oracle.check_eviction(booking, pools[name])
+        case Delete():
+            oracle.check_removal(booking, action.pools)
+            world.counts["closes that left the cluster to another owner"] += CLUSTER not in action.pools
+
+
+def _do(tasks, action):
+    cloud = tasks.cloud
+    match action:
+        case Stage():
+            yield from tasks.create_base()
+            for slice_ in tasks.slices.values():
+                if slice_.reservation and slice_.name not in cloud.pools:
+                    tasks.create(slice_.name, slice_)
+        case Open():
+            yield from tasks.bring_up()
+        case Repair():
+            yield from tasks.delete([action.slice])
+        case GiveNotice():
+            cloud.require("gke", "kubernetes")
+            for pool in tasks.existing([*action.paid, *action.others]):
+                pool.cordon = pool.cordon or "ours" * (pool.name in action.paid)
+                if pool.pod:
+                    pool.pod.evict_at = action.evict_at
+        case Evict():
+            cloud.require("gke", "kubernetes")
+            for pool in tasks.existing(action.pools):
+                pool.pod = None
+        case Delete() if CLUSTER in action.pools:
+            yield from tasks.tear_down()
+        case Delete():
+            cloud.require("gke", "denied")
+            for pool in tasks.existing(action.pools):
+                cloud.delete(pool)
+
+
+class Tasks:
+    def __init__(self, world, plan=None, window=None, owner=USER):
+        self.world, self.clock, self.cloud = world, world.clock, world.cloud
+        self.plan, self.window_id, self.owner = plan, window.id if window else "", owner
+        self.slices = {one.name: one for one in plan.paid(window.suffix if window else "")} if plan else {}
+
+    def existing(self, names):
+        return [self.cloud.pools[name] for name in names if name in self.cloud.pools]
+
+    def create(self, name, slice_=None):
+        owner = self.owner
+        while owner is not USER and owner.successor:
+            owner = owner.successor
+        shared = owner if owner is USER else WINDOWS
+        if self.owner is not USER and owner is USER:
+            shared = EITHER
+        return self.cloud.create(name, self.window_id, owner if slice_ else shared, slice_)
+
+    def wait_for(self, names):
+        while busy := [pool.busy_until for pool in self.existing(names) if pool.busy_until]:
+            yield max(busy) - self.clock.now
+        self.cloud.require("gke")
+
+    def bring_up(self):
+        yield from self.create_base()
+        yield from self.fill(self.slices)
+        yield from self.check(self.slices)
+
+    def create_base(self):
+        for names in [CLUSTER], self.plan.shared:
+            yield from self.wait_for(names)
+            for name in names:
+                if name not in self.cloud.pools:
+                    self.create(name)
+            yield from self.wait_for(names)
+        self.cloud.require("kubernetes")
+
+    def fill(self, names):
+        if not names:
+            return
+        yield from self.wait_for(names)
+        for name in names:
+            pool, slice_ = self.cloud.pools.get(name), self.slices[name]
+            if pool and (pool.nodes or pool.is_stocked_out):
+                continue
+            if self.cloud.has_capacity(slice_):
+                self.mark(name, "starting")
+                self.cloud.fill(pool or self.create(name, slice_))
+            else:
+                self.mark(name, "waiting")
+        yield from self.wait_for(names)
+        for pool in self.existing(names):
+            if pool.is_stocked_out:
+                self.mark(pool.name, "waiting")
+
+    def check(self, names):
+        running = []
+        for pool in self.existing(names):
+            if not pool.nodes or pool.is_deleting:
+                continue
+            self.cloud.require("gke", "kubernetes")
+            self.clock.rouse()
+            pool.cordon = "" if pool.cordon == "ours" else pool.cordon
+            verdict = self.world.read().verdicts.get(f"slice/{pool.name}")
+            if verdict and verdict.basis == str(pool.nodes) and not verdict.failed:
+                if pool.is_whole:
+                    self.release(pool.name)
+            elif not pool.pod:
+                self.mark(pool.name, "validating")
+                running.append((pool, pool.nodes))
+        if running:
+            yield MINUTE
+            self.cloud.require("gke", "kubernetes", "record")
+            self.clock.rouse()
+        for pool, nodes in running:
+            is_intact = pool.is_whole and pool.nodes == nodes
+            cause = "nodes" if not is_intact else "image" if "image" in self.cloud.faults else "count" * pool.bad_chip
+            verdict = Verdict(basis=str(nodes), checks=[RESULTS[cause]], time=self.clock.now)
+            self.world.record.verdicts[f"slice/{pool.name}"] = verdict
+            pool.passed_on = -1 if cause else nodes
+            if cause:
+                self.world.counts["failed checks"] += 1
+                self.world.record.released.pop(pool.name, None)
+                self.mark(pool.name, "dead")
+            else:
+                self.release(pool.name)
+
+    def release(self, name):
+        self.world.read().released[name] = RELEASE
+        self.mark(name, "usable")
+
+    def mark(self, name, state):
+        if (window := self.world.read().windows.get(self.window_id)) and window.is_unfinished:
+            self.clock.rouse()
+            window.add(Event(time=self.clock.now, slice=name, state=state))
+
+    def delete(self, names):
+        self.clock.rouse()
+        for pool in self.existing(names):
+            self.cloud.delete(pool)
+        yield from self.wait_for(names)
+
+    def tear_down(self):
+        self.cloud.require("gke")
+        yield from self.delete([name for name in self.cloud.pools if name != CLUSTER])
+        yield from self.delete([CLUSTER])
+        record = self.world.read()
+        record.owners, record.verdicts, record.released = {}, {}, {}

@@ -1,0 +1,342 @@
+"""One history: a seed, and the moves that are played on its world. `python -m tests.simulation.history SEED` replays it."""
+
+import sys
+from string import ascii_lowercase
+
+from hightide.state.record import CLUSTER
+from hightide.windows import scheduling
+from hightide.windows.scheduling import Occasion
+from hightide.windows.timetable import DEADLINE
+from tests.simulation import user
+from tests.simulation.clock import DAY, EPOCH, HOUR, MINUTE, NEVER, SECOND
+from tests.simulation.cloud import Pod
+from tests.simulation.oracle import DRAIN_BEFORE, REPAIR_WITHIN, STAGE_BEFORE, Series
+from tests.simulation.plans import SHAPES, plan
+from tests.simulation.world import Run, World
+
+LONGEST = 90 * DAY
+TIME_TO_SETTLE = REPAIR_WITHIN + 5 * MINUTE
+CRONS = {
+    "0 22 * * *": (EPOCH + 10 * HOUR - DAY, DAY),
+    "0 22 * * tue": (EPOCH + 34 * HOUR - 7 * DAY, 7 * DAY),
+    "0 1 * * wed": (EPOCH + 37 * HOUR - 7 * DAY, 7 * DAY),
+}
+"""With the first start and the period of each, so that the oracle needs no cron library."""
+MOVES = []
+
+
+def move(function):
+    MOVES.append(function.__name__)
+    return function
+
+
+class History:
+    def __init__(self, number):
+        self.seed, self.world = f"{number}-", World(number)
+        self.clock, self.cloud, self.oracle = self.world.clock, self.world.cloud, self.world.oracle
+        self.pick, self.chance = self.world.random.choice, lambda share: self.world.random.random() < share
+        self.budget, self.last_up = self.pick((1, 3)), None
+        if self.chance(0.2):
+            self._up_for_user()
+            self._wait(20 * MINUTE)
+        self.schedule()
+
+    def play(self, name):
+        self.seed += ascii_lowercase[MOVES.index(name)]
+        self._wait(self._pause())
+        self.clock.say("MOVE", name)
+        getattr(self, name)()
+        self.oracle.after_step()
+        user.status(self.world)
+
+    def settle(self):
+        """End the faults, and see that everything comes right."""
+        self._wait(self._pause())
+        self.clock.say("SETTLE")
+        self.world.fuses.clear()
+        for process in self.clock.processes:
+            process.fuse = None
+        for kind, until in list(self.cloud.faults.items()):
+            self.world.end_fault(kind, until)
+        self.clock.run_until(self.clock.now + TIME_TO_SETTLE)
+        user.status(self.world)
+        self.oracle.check_settled()
+        self.oracle.check_runs(self.world.runs.values())
+        self.world.counts.update({"histories": 1, "simulated days": (self.clock.now - EPOCH).days})
+        self.world.counts["histories of more than 60 days"] += self.clock.now - EPOCH > 60 * DAY
+
+    def story(self):
+        return "\n".join(f"{time:%m-%d %H:%M:%S} {' '.join(map(str, words))}" for time, words in self.clock.log)
+
+    def _wait(self, pause):
+        self.clock.run_until(min(self.clock.now + pause, EPOCH + LONGEST - TIME_TO_SETTLE))
+
+    def _pause(self):
+        """Most trouble is in how things meet, so go to just before or after something that is about to happen."""
+        now, bookings = self.clock.now, self.oracle.bookings.values()
+        is_busy = any(one.start <= now for one in bookings)
+        if self.chance(0.7 if is_busy else 0.25):
+            return self.pick((2, 10, 45, 100, 200, 400, 700, 1500)) * SECOND
+        times = [
+            time
+            for one in bookings
+            for time in (one.start - STAGE_BEFORE, one.start, one.start + 20 * MINUTE, one.end - DRAIN_BEFORE, one.end)
+            if time > now
+        ]
+        near = self.pick(sorted(times)[:3] or [now + HOUR])
+        return max(near - now + self.pick((-300, -280, -30, -1, 1, 3, 60, 240, 500)) * SECOND, SECOND)
+
+    def _command(self, steps, *arguments):
+        self.clock.say("command:", steps.__name__, *(one for one in arguments if len(str(one)) < 60))
+        self.world.start(f"command {steps.__name__}", "command", user.command, steps, *arguments)
+
+    def _plan(self, reservation=""):
+        return plan(self.pick(SHAPES), self.budget, reservation)
+
+    def _booking(self):
+        bookings = sorted(self.oracle.bookings.values(), key=lambda one: one.start)
+        return (bookings[0] if self.chance(0.6) else self.pick(bookings)) if bookings else None
+
+    def _times(self):
+        now = self.clock.now.replace(second=0)
+        start = now + self.pick((-10, 2, 30, 100, 200, 600, 2000)) * MINUTE
+        if (other := self._booking()) and other.end > now and self.chance(0.5):
+            start = other.end + self.pick((-30, -10, 0, 0, 0, 10, 60)) * MINUTE
+        return start, max(start, now) + self.pick((45, 120, 180, 480, 1440)) * MINUTE
+
+    def _once(self, chosen, start, end, replace=None):
+        self.clock.say("once", chosen, start, end)
+        occasion = Occasion(chosen.during(start=start, end=end), start, end)
+        self._command(user.schedule, [(chosen, occasion)], None, replace)
+
+    def _recurring(self, chosen, cron, replace=None):
+        duration = self.pick((2, 4, 8)) * HOUR
+        self.clock.say("recurring", chosen, cron, duration)
+        config = chosen.during(cron=cron, timezone="UTC", duration=duration, ahead=self.pick((1, 2, 2, 3)))
+        asked = [(chosen, occasion) for occasion in scheduling.next_occurrences(config, self.clock.now)]
+        self._command(user.schedule, asked, Series(cron, *CRONS[cron], duration, chosen), replace)
+
+    def _reserved(self, shape, names, replace=None):
+        plans = {name: plan(shape, self.budget, name) for name in names}
+        times = self.cloud.reservations
+        self.clock.say("reserved", shape, *(f"{name} {times[name][0]} {times[name][1]}" for name in names))
+        asked = [
+            (one, Occasion(one.during(future_reservation=name), *times[name], name))
+            for name, one in plans.items()
+            if times[name][1] - DRAIN_BEFORE > self.clock.now
+        ]
+        if asked:
+            self._command(user.schedule, asked, None, replace)
+
+    def _up_for_user(self):
+        chosen = self.last_up = self._plan()
+        self._command(user.up, chosen, chosen.config, True, self.chance(0.3))
+
+    def _paid_pool(self):
+        pools = [pool for pool in self.cloud.pools.values() if pool.slice and pool.nodes and not pool.is_deleting]
+        return self.pick(pools) if pools else None
+
+    def _fault(self, *kinds):
+        self.world.begin_fault(self.pick(kinds), self.pick((1, 4, 12, 12, 25, 50)) * MINUTE)
+
+    @move
+    def schedule(self):
+        kind, theirs = self.world.random.random(), self.oracle.pools_of(user.USER)
+        chosen = self.last_up if theirs and self.last_up and self.chance(0.6) else self._plan()
+        if kind < 0.5:
+            self._once(chosen, *self._times())
+        elif kind < 0.75:
+            self._recurring(chosen, self.pick(list(CRONS)))
+        else:
+            names, (start, end) = [], self._times()
+            for _ in range(self.pick((1, 2, 2))):
+                names.append(f"block{len(self.cloud.reservations)}")
+                self.cloud.reservations[names[-1]] = start, end
+                start, end = end, end + self.pick((2 * HOUR, 8 * HOUR, 3 * DAY))
+            self._reserved(chosen.shape, names)
+
+    @move
+    def replace(self):
+        if not (old := self._booking()):
+            return self.schedule()
+        shape = old.plan.shape if self.chance(0.6) else self.pick(SHAPES)
+        chosen, replace = plan(shape, self.budget), old.id if self.chance(0.85) else None
+        if old.reservation and self.chance(0.8):
+            chain = [one.reservation for one in self.oracle.bookings.values() if one.reservation]
+            return self._reserved(shape, chain if self.chance(0.5) else [old.reservation], replace)
+        if self.chance(0.7 if old.series else 0.1):
+            cron = old.series.cron if old.series and self.chance(0.7) else self.pick(list(CRONS))
+            return self._recurring(chosen, cron, replace)
+        if self.chance(0.3):
+            return self._once(chosen, *self._times(), replace)
+        earliest = max(old.start, self.clock.now.replace(second=0)) + 25 * MINUTE
+        return self._once(chosen, old.start, max(old.end + self.pick((-60, 30, 240)) * MINUTE, earliest), replace)
+
+    @move
+    def unschedule(self):
+        booking = self._booking() if self.chance(0.8) else None
+        choice = self.pick((None, "keep", "delete", "delete"))
+        self._command(user.unschedule, booking and booking.id, choice, self.chance(0.4))
+
+    @move
+    def up(self):
+        booking = self._booking()
+        if booking is None or self.chance(0.4):
+            return self._up_for_user()
+        chosen = self._plan(booking.reservation)
+        if booking.reservation:
+            config = chosen.during(future_reservation=booking.reservation)
+        elif self.chance(0.3) and not any(one.reservation for one in self.oracle.bookings.values()):
+            config = chosen.config
+        else:
+            config = chosen.during(start=booking.start, end=booking.end + self.chance(0.1) * HOUR)
+        return self._command(user.up, chosen, config, False, self.chance(0.3))
+
+    @move
+    def down(self):
+        self._command(user.down, self.chance(0.5)) if self.chance(0.5) else self._command(user.down_overdue)
+
+    @move
+    def pause_or_resume_repairs(self):
+        self._command(user.repairs, self.chance(0.4))
+
+    @move
+    def start_jobs(self):
+        self.clock.rouse()
+        for pool in self.cloud.pools.values():
+            if pool.is_whole and not pool.pod and self.chance(0.2 if pool.name == CLUSTER else 0.7):
+                self.clock.say("a pod starts on", pool.name)
+                pool.pod = Pod(self.clock.now)
+                self.world.counts["slices taken before their check"] += bool(pool.slice) and not pool.is_ready
+                self.clock.at(self.clock.now + self.pick((10 * MINUTE, HOUR, 9 * DAY, 9 * DAY)), self._end_job, pool)
+
+    def _end_job(self, pool):
+        if pool.pod:
+            self.world.upset()
+            self.clock.say("the pod ends on", pool.name)
+            pool.pod = None
+
+    @move
+    def lose_host(self):
+        """A host dies for good, or returns, or is replaced by GKE."""
+        if pool := self._paid_pool():
+            self._lose_host(pool)
+            if self.chance(0.4):
+                self.clock.at(self.clock.now + self.pick((10, 90, 500)) * SECOND, self._return_host, pool)
+
+    def _lose_host(self, pool):
+        self.world.upset()
+        self.clock.say("a host is lost in", pool.name)
+        pool.lost_host = True
+        if pool.pod and pool.slice.stem.startswith("tpu"):
+            pool.pod.is_broken = True
+
+    def _return_host(self, pool):
+        if self.cloud.has_capacity(pool.slice):
+            self.world.upset()
+            self.clock.say("the host returns to", pool.name)
+            pool.lost_host = False
+            if self.chance(0.5):
+                pool.nodes, pool.bad_chip = next(self.cloud.uids), self.chance(0.3)
+
+    @move
+    def spoil_new_nodes(self):
+        self._fault("stockout", "stockout", "bad chips", "image")
+        if self.chance(0.5):
+            self.lose_host()
+
+    @move
+    def break_an_api(self):
+        self._fault("gke", "kubernetes", "denied", "record", "alerts")
+        if self.chance(0.3):
+            self.lose_host()
+
+    @move
+    def move_reservation(self):
+        """It starts later, ends later, or is ended now and its machines reclaimed."""
+        now = self.clock.now.replace(second=0)
+        if not (names := [name for name, (_, end) in self.cloud.reservations.items() if end > self.clock.now]):
+            return self.lose_host()
+        self.world.upset()
+        start, end = self.cloud.reservations[name := self.pick(names)]
+        shift = self.pick((20 * MINUTE, 5 * HOUR))
+        if start > self.clock.now:
+            start, end = start + shift, end + shift
+        else:
+            end = end + shift if self.chance(0.5) else max(now, start + MINUTE)
+        self.cloud.reservations[name] = start, end
+        self.clock.say(name, "is now", start, end)
+        for pool in self.cloud.pools.values() if end <= now else ():
+            if pool.slice and pool.slice.reservation and pool.slice.reservation.name == name and pool.nodes:
+                self._lose_host(pool)
+        return None
+
+    @move
+    def stop_worker(self):
+        self.world.begin_fault("worker", self.pick((2, 8, 15, 40, 40, 300, 3000)) * MINUTE)
+        if self.chance(0.3):
+            self.lose_host()
+        if self.chance(0.4):
+            self.clock.at(self.cloud.faults["worker"] - 10 * MINUTE, self._command, user.down_overdue)
+
+    @move
+    def kill(self):
+        """Kill a process now, or the next of some kinds between two of its steps."""
+        running = [process for process in self.clock.processes if not process.parent]
+        if running and self.chance(0.5):
+            self.pick(running).fuse = self.world.random.randrange(4)
+            self.clock.rouse()
+        for kind in self.world.random.sample(("stage", "open", "watch", "drain", "close", "command"), 2):
+            self.world.fuses[kind] = self.world.random.randrange(8)
+
+    @move
+    def lose_or_repeat_run(self):
+        runs, booking = self.world.runs, self._booking()
+        if not (keys := [key for key, run in runs.items() if booking and run.window == booking.id]):
+            return
+        self.world.upset()
+        run = runs[key := self.pick(keys)]
+        if run.state in ("scheduled", "restarting") and self.chance(0.7):
+            self.clock.say("lost:", run.name)
+            self.world.counts["runs lost"] += 1
+            self.oracle.guarded = NEVER
+            run.state = "ended"
+            runs.pop(key if self.chance(0.5) else "", None)
+            self.world.revive_soon()
+        elif run.flow != DEADLINE and "worker" not in self.cloud.faults:
+            self.clock.say("repeated:", run.name)
+            self.world.counts["runs repeated"] += 1
+            self.world.start_run(Run(run.window, run.name, run.flow))
+
+    @move
+    def lose_record(self):
+        self.world.upset()
+        self.world.counts["records lost"] += 1
+        self.world.lose_record()
+        self.world.revive_soon()
+
+    @move
+    def wait(self):
+        if self.chance(0.04):
+            # A worker that lived through months of nights would only repeat what shorter histories do.
+            length = self.pick((10, 40, 85)) * DAY
+            if any(series.period == DAY for series in self.oracle.series):
+                self.world.begin_fault("worker", length - DAY)
+            self._wait(length)
+        else:
+            self._wait(self._pause())
+
+
+def replay(seed):
+    number, _, letters = seed.partition("-")
+    history = History(int(number))
+    try:
+        for letter in letters:
+            history.play(MOVES[ascii_lowercase.index(letter)])
+        history.settle()
+    finally:
+        print(history.story())
+
+
+if __name__ == "__main__":
+    replay(sys.argv[1])
