@@ -94,6 +94,7 @@ def test_one_dead_node_does_not_end_the_jobs_on_the_rest_of_a_single_host_pool(s
 @pytest.mark.soak
 def test_the_watch_opens_a_window_whose_open_run_never_came(sandbox):
     window = Window(window_config(starts_in=-600, pools=[RESERVED | {"count": 1}]))
+    window.move(start=-600)
     window.look()
     assert window.states == {"train-0": "usable"}
     assert window.alert_kinds == ["ready"]
