@@ -92,6 +92,10 @@ def test_a_failed_job_is_reported_and_only_up_starts_it_again(sandbox):
     assert up(config).status == "ready"
     assert (uid(config) != first, problems(config)) == (True, {})
 
+    second = uid(config)
+    assert up(config, replacing=["train"], evict=True).status == "ready"
+    assert (uid(config) != second, problems(config)) == (True, {})
+
 
 @pytest.mark.soak
 def test_a_job_that_waits_is_no_failure_and_a_growing_pool_stops_none(sandbox):

@@ -31,7 +31,5 @@ def test_a_slice_that_an_earlier_run_filled_leaves_the_free_hosts_to_the_next(go
     config = rig.config_of(pools=[RESERVED])
     block = {"name": "block", "zone": config.zone, "machine_type": RESERVED["machine_type"], "hosts": 4}
     google.play({"reservations": [block]})
-    rig.must_be_up(
-        rig.config_of(pools=[RESERVED | {"name": "train-0", "count": 1}]), cloud_only=True, skip_preflight=True
-    )
+    rig.must_be_up(rig.config_of(pools=[RESERVED | {"count": 1}]), cloud_only=True, skip_preflight=True)
     claim(config, 0, 1)
