@@ -4,32 +4,33 @@ from datetime import timedelta
 
 import pytest
 
-from hightide.reporting.slices import SliceStatus, next_in_a_window
-from hightide.spec.slices import Naming, slices
-from hightide.state.record import Event, now
-from hightide.windows.booking import draft
-from tests.rig import config_of
+from hightide.reporting.slices import next_step
+from hightide.state.record import Event, WindowRecord, now
+from hightide.windows.health import Facts, Health
+
+LONG_AGO = now() - timedelta(minutes=30)
 
 
 @pytest.mark.parametrize(
-    ("starts_in", "latest", "fields", "failure", "alike", "words"),
+    ("starts_in", "latest", "fields", "health", "alike", "words"),
     [
-        (1, None, {}, "nodes", False, "filled when the window opens"),
-        (-1, "dead", {"state": "draining"}, "nodes", False, "deleted when the window closes"),
-        (-1, "repairing", {}, "nodes", False, "being re-created"),
-        (-1, "dead", {"repairs_paused": True}, "nodes", False, "repairs are paused"),
-        (-1, "waiting", {}, "nodes", False, "once there is capacity"),
-        (-1, "dead", {}, "nodes", True, "not re-created"),
-        (-1, "dead", {}, "image", False, "not re-created"),
-        (-1, "dead", {"repairs": {"train": 3}}, "nodes", False, "its 3 repairs are spent"),
-        (-1, "dead", {"repairs": {"train": 1}}, "nodes", False, "(repair 2 of 3)"),
+        (1, None, {}, "waiting empty", False, "filled when the window opens"),
+        (-23.8, "dead", {"state": "draining"}, "dead nodes", False, "deleted when the window closes"),
+        (-25, "dead", {}, "dead nodes", False, "`down --overdue` needs no worker"),
+        (-1, "dead", {"watched": LONG_AGO}, "dead nodes", False, "Nothing, until a worker runs"),
+        (-1, "repairing", {}, "starting nodes", False, "being re-created"),
+        (-1, "dead", {"repairs_paused": True}, "dead nodes", False, "repairs are paused"),
+        (-1, "waiting", {}, "waiting capacity", False, "once there is capacity"),
+        (-1, "dead", {}, "dead devices", True, "not re-created"),
+        (-1, "dead", {}, "dead image", False, "not re-created"),
+        (-1, "dead", {}, "dead cordon", False, "kubectl uncordon"),
+        (-1, "dead", {"repairs": {"train": 3}}, "dead nodes", False, "its 3 repairs are spent"),
+        (-1, "dead", {"repairs": {"train": 1}}, "dead nodes", False, "(repair 2 of 3)"),
     ],
 )
-def test_in_a_window(starts_in, latest, fields, failure, alike, words):
+def test_in_a_window(starts_in, latest, fields, health, alike, words):
     start = now() + timedelta(hours=starts_in)
-    config = config_of(window={"start": start, "end": start + timedelta(days=1)})
-    window = draft(config, start, config.window.end).model_copy(update={"state": "open"} | fields)
+    times = {"start": start, "end": start + timedelta(days=1), "watched": now()}
+    window = WindowRecord(id="w", booking="b", **times | {"state": "open"} | fields)
     window.timeline = [Event(slice="train", state=latest)] if latest else []
-    status = SliceStatus(name="train", ready_nodes=1, nodes=2, state="1 of 2 nodes are Ready", failure=failure)
-    (slice_,) = slices(config, Naming())
-    assert words in next_in_a_window(status, slice_, window, config.window, timedelta(minutes=20), alike)
+    assert words in next_step(Health(Facts("train", pool="there"), *health.split()), window, alike, now())

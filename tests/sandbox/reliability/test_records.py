@@ -22,6 +22,10 @@ def sample(number):
     return Path(__file__).with_name("records").joinpath(f"format-{number}.json").read_bytes()
 
 
+def opened(number):
+    return parse_record(sample(number), lambda name: None)
+
+
 def store(config, content):
     session = rig.session_of(config)
     session.cloud.storage.write(session.state.bucket, f"{session.state.folder}/record.json", content)
@@ -34,8 +38,8 @@ def stored(config):
 
 @every_format
 def test_a_sample_opens_with_nothing_lost(number):
-    record, written = parse_record(sample(number)), json.loads(sample(number))
-    assert written["format"] == number
+    record, written = opened(number), json.loads(sample(number))
+    assert written.pop("format") == number
     assert all(getattr(record, part) for part in ("created", "cluster_ids", "verdicts", "released", "windows"))
     assert not record.model_extra
     assert list(differences(written, record.model_dump(mode="json"))) == []
@@ -44,7 +48,7 @@ def test_a_sample_opens_with_nothing_lost(number):
 @every_format
 def test_todays_graph_knows_each_resource_by_the_key_that_a_sample_has(number):
     """Under a new key, the next `up` would remove the resource as no longer configured."""
-    record = parse_record(sample(number))
+    record = opened(number)
     config, (window,) = Config.model_validate(record.config), record.windows.values()
     graph = build_graph(config, graph_inputs(record, config, window))
     assert {"iam_grant", "node_pool", "helm_release"} <= {one.kind for one in record.created.values()}
