@@ -63,7 +63,7 @@ async def deploy(work_pool: str, image: str | None = None) -> list[str]:
 
 
 def _settings(work_pool: str, image: str | None, earlier: DeploymentResponse | None) -> dict[str, Any]:
-    variables = (earlier.job_variables if earlier else {}) | ({"image": image} if image else {})
+    variables: dict[str, Any] = (earlier.job_variables if earlier else {}) | ({"image": image} if image else {})
     environment = variables.get("env") or {}
     if isinstance(environment, list):
         # Kubernetes pools also take a container's own form of `env`.

@@ -116,7 +116,7 @@ def has_personal_login() -> bool:
     """Return whether this process's Application Default Credentials are a person's. It reads only their file."""
     from google.auth import _cloud_sdk
 
-    path = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or _cloud_sdk.get_application_default_credentials_path()  # type: ignore[no-untyped-call]
+    path = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or _cloud_sdk.get_application_default_credentials_path()
     try:
         return _is_personal(json.loads(Path(path).read_bytes()))
     except (OSError, ValueError):

@@ -99,6 +99,8 @@ def test_only_a_worker_that_polls_the_queue_now_counts(prefect, pool):
         assert "poll only other." in why_no_worker(BRIEFLY)
     with pool.polling(first_after=2):
         assert why_no_worker() == ""
+        # When the server gets round to marking the queue as ready, it records that as one more poll.
+        eventually(lambda: prefect.http.get(f"{pool.path}/queues/default").json()["status"] == "READY")
     assert "still shows one as online" in why_no_worker(BRIEFLY)
 
 
