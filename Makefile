@@ -17,7 +17,7 @@ unit: install
 	$(BIN)/pytest tests/unit
 
 test: install
-	$(PYTEST) tests/unit tests/sandbox
+	$(PYTEST) tests/unit tests/simulation tests/sandbox
 
 end-to-end: install
 	$(BIN)/pytest -n 2 tests/end_to_end
@@ -25,7 +25,7 @@ end-to-end: install
 
 # Windows that run on the real clock get the machine to themselves.
 soak: install
-	$(PYTEST) -m '' tests/unit tests/sandbox
+	$(PYTEST) -m '' tests/unit tests/simulation tests/sandbox
 	$(BIN)/pytest -m '' tests/end_to_end
 
 bench: install

@@ -45,6 +45,8 @@ class History:
         self.seed += ascii_lowercase[MOVES.index(name)]
         self._wait(self._pause())
         self.clock.say("MOVE", name)
+        if self.chance(0.2):
+            self.start_jobs()
         getattr(self, name)()
         self.oracle.after_step()
         user.status(self.world)
@@ -194,7 +196,16 @@ class History:
 
     @move
     def down(self):
-        self._command(user.down, self.chance(0.5)) if self.chance(0.5) else self._command(user.down_overdue)
+        self._command(user.down, self.chance(0.5))
+
+    @move
+    def backstop(self):
+        """The worker is away when a window ends, and a cron line elsewhere runs `down --overdue`."""
+        if (booking := self._booking()) and booking.is_open(self.clock.now):
+            self._wait(booking.end - self.pick((30, 15, 4)) * MINUTE - self.clock.now)
+            self.world.begin_fault("worker", 90 * MINUTE)
+            self._wait(self.pick((35, 55)) * MINUTE)
+        self._command(user.down_overdue)
 
     @move
     def pause_or_resume_repairs(self):

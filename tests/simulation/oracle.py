@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from hightide.state.record import CLUSTER
+from hightide.windows.timetable import NOT_READY
 from tests.simulation.clock import EPOCH, HOUR, MINUTE, NEVER
 
 USER, WINDOWS, EITHER = "the user", "the windows", "the user or the windows"
@@ -176,6 +177,13 @@ class Oracle:
             or (pool and (pool.cordon == "other" or (pool.pod and not pool.pod.is_broken)))
             or (len(pools) > 1 and all(pool.bad_chip for pool in pools))
         )
+
+    def check_deadline(self, window_id, name):
+        """The server alerts. That must not be a false alarm, or the alerts that matter would be ignored."""
+        booking, now = self.bookings.get(window_id), self.clock.now
+        if self.is_calm_for(HOUR):
+            is_unwell = booking and booking.is_open(now) and booking.unusable and name == NOT_READY
+            require(is_unwell or (booking and now > booking.end), 4, name, "of", window_id, "is a false alarm")
 
     def check_close_run(self, window_id, began):
         """A run has done all that it would for a window that had ended."""

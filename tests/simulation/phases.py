@@ -46,7 +46,7 @@ class Phase:
     def __init__(self, world, process, flow, window_id, in_use=None):
         self.world, self.clock, self.cloud, self.oracle = world, world.clock, world.cloud, world.oracle
         self.process, self.flow, self.id, self.in_use = process, flow, window_id, in_use
-        self.job, self.idle_looks, self.is_done = None, 0, False
+        self.job, self.shown, self.idle_looks, self.is_done = None, None, 0, False
 
     def run(self):
         while (window := self._window()) and not self.is_done:
@@ -162,7 +162,10 @@ class Phase:
         if work and not (self.job and self.job.is_alive):
             self.job = Process(f"the work of {self.process.name}", self.process)
             self.clock.start(self.job, self._work_in_background())
-        self.world.match_runs()
+        shown = (window.watched, window.was_ready, window.opened, len(window.timeline), has_noted)
+        if has_noted or shown != self.shown:
+            self.shown = shown
+            self.world.match_runs()
         if has_noted:
             self.idle_looks = 0
             return LOOK_EVERY

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from random import Random
 
 from hightide.state.record import Record
@@ -12,6 +13,8 @@ from tests.simulation import phases
 from tests.simulation.clock import HOUR, MINUTE, SECOND, Clock, Doze, Failed, Process
 from tests.simulation.cloud import Cloud
 from tests.simulation.oracle import Oracle
+
+_existing = lru_cache(1000)(Existing)
 
 
 @dataclass(eq=False)
@@ -97,7 +100,7 @@ class World:
         self.notice_windows()
         wanted = timetable.wanted_runs(record, now)
         existing = {
-            key: Existing(run.state, run.time, len(run.restarts))
+            key: _existing(run.state, run.time, len(run.restarts))
             for key, run in self.runs.items()
             if key in wanted or run.state != "ended"
         }
@@ -130,6 +133,7 @@ class World:
         if not run.is_late and not run.is_carried:
             run.is_late = True
             self.counts["alerts from the server"] += 1
+            self.oracle.check_deadline(run.window, run.name)
             self.oracle.alert(run.window, run.name)
         return None
 
@@ -178,3 +182,6 @@ class World:
         windows = {one.id: one.model_dump(mode="json", exclude=passing) for one in self.record.unfinished}
         kept = self.record.model_dump(mode="json", include={"format", "recurrences", "owners"})
         self.record = Record.model_validate(kept | {"windows": windows})
+        for pool in self.cloud.pools.values():
+            # Nobody can know any more that it passed.
+            pool.passed_on = -1

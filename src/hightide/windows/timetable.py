@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hightide.state.record import Record, WindowRecord
 from hightide.windows.actions import OPENING
@@ -16,15 +16,13 @@ SILENCE_ALERTS_AFTER = timedelta(minutes=7)
 PREFLIGHTS_AHEAD = 3
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(NamedTuple):
     name: str
     flow: str
     time: datetime
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     window: WindowRecord
     phase: Phase
     is_due: bool

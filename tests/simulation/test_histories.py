@@ -1,0 +1,48 @@
+import pytest
+
+from tests.simulation.machine import simulate
+
+AT_LEAST_IN_100_HISTORIES = {
+    "windows opened": 100,
+    "windows closed": 60,
+    "windows replaced": 5,
+    "windows that followed their reservation": 2,
+    "occurrences booked by a run": 10,
+    "edits in mid-window": 2,
+    "takeovers": 5,
+    "pools kept by the user": 2,
+    "closes that left the cluster to another owner": 10,
+    "overdue windows closed by the backstop": 2,
+    "commands refused": 10,
+    "repairs": 5,
+    "failed checks": 2,
+    "stockouts waited out": 0.5,
+    "slices taken before their check": 0.5,
+    "pods stopped after a notice": 5,
+    "alerts from the server": 10,
+    "processes killed": 20,
+    "locks taken away": 3,
+    "runs lost": 3,
+    "runs repeated": 3,
+    "records lost": 10,
+}
+
+
+def play(histories, first_seed, record_property):
+    counts = simulate(histories, first_seed)
+    for name, number in counts.items():
+        record_property(f"simulation: {name}", number)
+    assert counts["histories"] >= histories
+    rare = {name: counts[name] for name, least in AT_LEAST_IN_100_HISTORIES.items() if counts[name] < least * histories / 100}
+    assert not rare, "the histories no longer reach these states often enough"
+    return counts
+
+
+def test_the_invariants_hold(record_property):
+    play(200, 0, record_property)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("shard", range(1, 21))
+def test_the_invariants_hold_in_many_more_histories(shard, record_property):
+    assert play(1000, shard * 1000, record_property)["histories of more than 60 days"]
