@@ -99,18 +99,21 @@ class Tasks:
         self.world, self.clock, self.cloud = world, world.clock, world.cloud
         self.plan, self.window_id, self.owner = plan, window.id if window else "", owner
         self.slices = {one.name: one for one in plan.paid(window.suffix if window else "")} if plan else {}
+        self.taken_over = {}
 
     def existing(self, names):
         return [self.cloud.pools[name] for name in names if name in self.cloud.pools]
 
     def create(self, name, slice_=None):
-        owner = self.owner
+        """Create a pool. A command may have given it to another owner since this work began."""
+        owner = self.taken_over.get(name, self.owner)
         while owner is not USER and owner.successor:
             owner = owner.successor
-        shared = owner if owner is USER else WINDOWS
-        if self.owner is not USER and owner is USER:
-            shared = EITHER
-        return self.cloud.create(name, self.window_id, owner if slice_ else shared, slice_)
+        if slice_ is None and self.owner is USER:
+            owner = EITHER if name in self.taken_over else USER
+        elif slice_ is None:
+            owner = EITHER if owner is USER else WINDOWS
+        return self.cloud.create(name, self.window_id, owner, slice_)
 
     def wait_for(self, names):
         while busy := [pool.busy_until for pool in self.existing(names) if pool.busy_until]:

@@ -251,6 +251,21 @@ class History:
                 pool.nodes, pool.bad_chip = next(self.cloud.uids), self.chance(0.3)
 
     @move
+    def meddle(self):
+        """Someone cordons a node or deletes a pool, or the cluster, without hightide."""
+        if not (pool := self._paid_pool()) or self.cloud.faults:
+            return
+        self.world.upset()
+        self.world.counts["changes made by hand"] += 1
+        if self.chance(0.4):
+            self.clock.say("by hand: cordon", pool.name)
+            pool.cordon = "other"
+        else:
+            self.clock.say("by hand:")
+            for one in [pool] if self.chance(0.6) else list(self.cloud.pools.values()):
+                self.cloud.delete(one)
+
+    @move
     def spoil_new_nodes(self):
         self._fault("stockout", "stockout", "bad chips", "image")
         if self.chance(0.5):
@@ -264,7 +279,7 @@ class History:
 
     @move
     def move_reservation(self):
-        """It starts later, ends later, or is ended now and its machines reclaimed."""
+        """It starts earlier or later, ends later, or is ended now and its machines reclaimed."""
         now = self.clock.now.replace(second=0)
         if not (names := [name for name, (_, end) in self.cloud.reservations.items() if end > self.clock.now]):
             return self.lose_host()
@@ -272,6 +287,7 @@ class History:
         start, end = self.cloud.reservations[name := self.pick(names)]
         shift = self.pick((20 * MINUTE, 5 * HOUR))
         if start > self.clock.now:
+            shift *= -1 if start - shift > now and self.chance(0.4) else 1
             start, end = start + shift, end + shift
         else:
             end = end + shift if self.chance(0.5) else max(now, start + MINUTE)
@@ -305,7 +321,7 @@ class History:
         runs, booking = self.world.runs, self._booking()
         if not (keys := [key for key, run in runs.items() if booking and run.window == booking.id]):
             return
-        self.world.upset()
+        self.world.upset(hinders=True)
         run = runs[key := self.pick(keys)]
         if run.state in ("scheduled", "restarting") and self.chance(0.7):
             self.clock.say("lost:", run.name)
@@ -321,7 +337,8 @@ class History:
 
     @move
     def lose_record(self):
-        self.world.upset()
+        self.world.upset(hinders=True)
+        self.clock.say("the record is lost")
         self.world.counts["records lost"] += 1
         self.world.lose_record()
         self.world.revive_soon()

@@ -14,7 +14,7 @@ USER, WINDOWS, EITHER = "the user", "the windows", "the user or the windows"
 """Owners, besides one booking. The cluster and the pools that windows share pass from one window to the next."""
 STAGE_BEFORE, DRAIN_BEFORE, CLOSE_BEFORE = 3 * HOUR, 20 * MINUTE, 5 * MINUTE
 ALERT_WITHIN, OVERDUE_WITHIN, CLOSE_WITHIN, REPAIR_WITHIN = 10 * MINUTE, 16 * MINUTE, 45 * MINUTE, 100 * MINUTE
-GOOD_NEWS = ("ready", "repaired", "can be read again", "moved")
+NO_WARNING = ("ready", "repaired", "can be read again", "moved", "repairs stopped", "unchecked")
 
 
 class Violation(AssertionError):
@@ -92,6 +92,8 @@ class Oracle:
         self.bookings, self.series = {}, []
         self.upset = EPOCH
         """When a fault or the user last disturbed anything."""
+        self.hindered = EPOCH
+        """When a fault last did."""
         self.guarded = EPOCH
         """Since when the server has had its runs. It cannot alert through one that was lost or never sent."""
 
@@ -109,8 +111,8 @@ class Oracle:
     def alert(self, window_id, kind, about=""):
         self.clock.say("alert:", window_id, kind, about)
         self.world.counts["alerts"] += 1
-        if (booking := self.bookings.get(window_id)) and kind not in GOOD_NEWS:
-            names = about.split() if kind in ("not ready", "failed", "degraded", "unchecked") and about else [""]
+        if (booking := self.bookings.get(window_id)) and kind not in NO_WARNING:
+            names = about.split() if kind in ("not ready", "failed", "degraded") and about else [""]
             booking.told.update({name.partition("-w")[0]: self.clock.now for name in names})
 
     def adopt(self, window_id, start):
@@ -142,6 +144,8 @@ class Oracle:
         require(not self.pools_of(booking), 1, booking, "counts as closed, and its machines exist")
         require(self.clock.now >= booking.closes, 7 if booking.series else 1, booking, "was dropped before its end")
         self.world.counts["windows closed"] += booking.has_opened
+        if booking.series:
+            booking.series.skipped.add(booking.start)
         del self.bookings[booking.id]
 
     def as_time_passes(self):
@@ -162,9 +166,8 @@ class Oracle:
 
     def _check_unusable(self, booking, stem, since, now):
         if now - max(since, self.guarded) > ALERT_WITHIN:
-            told = max(booking.told.get(stem, EPOCH), booking.told.get("", EPOCH))
-            news_since = min(since, booking.seen_well.get(stem, booking.start))
-            require(told >= news_since, 4, stem, "of", booking, "is unusable since", since, "with no alert")
+            has_told = self._has_told(booking, stem, since)
+            require(has_told, 4, stem, "of", booking, "is unusable since", since, "with no alert")
         if now - since > REPAIR_WITHIN and self.is_calm_for(REPAIR_WITHIN):
             require(self._is_beyond_repair(booking, stem), 4, stem, "of", booking, "is not brought back")
 
@@ -181,9 +184,23 @@ class Oracle:
     def check_deadline(self, window_id, name):
         """The server alerts. That must not be a false alarm, or the alerts that matter would be ignored."""
         booking, now = self.bookings.get(window_id), self.clock.now
-        if self.is_calm_for(HOUR):
-            is_unwell = booking and booking.is_open(now) and booking.unusable and name == NOT_READY
-            require(is_unwell or (booking and now > booking.end), 4, name, "of", window_id, "is a false alarm")
+        if not self.cloud.faults and now - self.hindered > 40 * MINUTE and self.guarded < now:
+            since = min(booking.unusable.values(), default=now) if booking else now
+            is_true = now - since > 7 * MINUTE or (booking and (now > booking.end or name == NOT_READY))
+            require(is_true, 4, name, "of", window_id, "is a false alarm")
+
+    def see(self, booking, time, can_tell):
+        """A run looks at the slices. From now on an alert about the whole window no longer speaks for each."""
+        if booking.is_open(time) and time > booking.start:
+            ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready]
+            booking.seen_well.update({stem: time for stem in ready if stem not in booking.unusable})
+            if can_tell and booking.told.pop("", None):
+                for stem, since in booking.unusable.items():
+                    booking.unusable[stem] = since if self._has_told(booking, stem, since) else self.clock.now
+
+    def _has_told(self, booking, stem, since):
+        told = max(booking.told.get(stem, EPOCH - HOUR), booking.told.get("", EPOCH - HOUR))
+        return told >= min(since, booking.seen_well.get(stem, booking.start))
 
     def check_close_run(self, window_id, began):
         """A run has done all that it would for a window that had ended."""

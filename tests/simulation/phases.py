@@ -113,13 +113,8 @@ class Phase:
             elif isinstance(action, Mark) and action.events[-1].state == "usable":
                 self.oracle.check_ready(action.events[-1].slice)
         if observed.slices:
-            self._note_what_is_well(booking, self.clock.now)
+            self.oracle.see(booking, self.clock.now, can_tell=self.flow == "watch" and not self.cloud.faults)
         return actions, observed
-
-    def _note_what_is_well(self, booking, time):
-        if booking.is_open(time) and time > booking.start:
-            ready = [pool.slice.stem for pool in self.oracle.pools_of(booking) if pool.is_ready]
-            booking.seen_well.update({stem: time for stem in ready if stem not in booking.unusable})
 
     def _note(self, actions, decided_on, observed):
         """Send the alerts and record the notes. Return whether that was more than a heartbeat."""
@@ -128,7 +123,7 @@ class Phase:
             if isinstance(action, Alert) and not action.quiet:
                 if "alerts" in self.cloud.faults:
                     continue
-                self.oracle.alert(self.id, action.kind, action.about * (action.topic in ("health", "unchecked")))
+                self.oracle.alert(self.id, action.kind, action.about * (action.topic == "health"))
             if isinstance(action, turns.WITHOUT_LOCK):
                 notes.append(action)
         if not notes:
@@ -169,7 +164,7 @@ class Phase:
         if has_noted:
             self.idle_looks = 0
             return LOOK_EVERY
-        troubles = [since for name in window.slices if (since := window.unusable_since(name))]
+        troubles = [since for name in window.wanted if (since := window.unusable_since(name))]
         if troubles or not window.opened or window.tries:
             alerts_due = [since + wait for since in troubles for wait in (alerts.BLIND_AFTER, alerts.SLOW_AFTER)]
             pauses = [now + pause for pause in IDLE_PAUSES[self.idle_looks :][:1]]
@@ -195,7 +190,7 @@ class Phase:
                 beat = now - (now - since) % HEARTBEAT
                 turns.note(self.world.record, [Note(self.id, beat, {"watched": beat})], was)
                 if booking := self.oracle.bookings.get(self.id):
-                    self._note_what_is_well(booking, beat)
+                    self.oracle.see(booking, beat, can_tell=False)
                 if now < until:
                     self.world.match_runs()
 

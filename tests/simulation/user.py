@@ -139,6 +139,8 @@ def _succeed(world, replaced, new):
 
 def _take_over(world, booking, named):
     world.counts["takeovers"] += 1
+    if world.users_up:
+        world.users_up.taken_over = dict.fromkeys([*named, *booking.plan.shared], booking) | world.users_up.taken_over
     for pool in world.oracle.pools_of(USER):
         if pool.slice and pool.slice.stem in booking.plan.stems and pool.name in named:
             pool.owner = booking
@@ -183,6 +185,7 @@ def up(world, process, plan, config, no_window, evict):
         owner.has_begun = owner.has_opened = True
         world.counts["edits in mid-window"] += 1
     else:
+        world.users_up = tasks
         _share_cluster(world)
         for pool in tasks.existing([CLUSTER, *plan.shared, *tasks.slices]):
             pool.owner = USER

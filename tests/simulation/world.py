@@ -41,11 +41,15 @@ class World:
         self.holder, self.holder_is_urgent = None, False
         self.fuses = {}
         """By flow or command, after how many steps the next one is killed."""
+        self.users_up = None
+        """The tasks of the latest `up` without a window, which may still be creating pools."""
         self._next_revive = None
 
-    def upset(self):
+    def upset(self, hinders=False):
         self.clock.rouse()
         self.oracle.upset = self.clock.now
+        if hinders:
+            self.oracle.hindered = self.clock.now
 
     def begin_fault(self, kind, length):
         self.upset()
@@ -58,7 +62,7 @@ class World:
 
     def end_fault(self, kind, until):
         if self.cloud.faults.get(kind) == until:
-            self.upset()
+            self.upset(hinders=True)
             self.clock.say("fault over:", kind)
             del self.cloud.faults[kind]
             for key, run in self.runs.items():
@@ -149,7 +153,7 @@ class World:
         def ended(process):
             if process.died:
                 self.counts["processes killed"] += 1
-                self.oracle.upset = self.clock.now
+                self.oracle.upset = self.oracle.hindered = self.clock.now
                 self.revive_soon()
             if on_end:
                 on_end(process)

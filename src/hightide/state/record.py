@@ -1,6 +1,6 @@
 """The record: what hightide remembers of a cluster between runs. The cloud stays the truth about what exists."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Literal, Self
@@ -168,6 +168,10 @@ class WindowRecord(Stored):
     """Those of them that are paid for only while their machines exist."""
     shared: list[str] = Field(default_factory=list)
     """Its other node pools, which have the same names in every window."""
+    dropped: list[str] = Field(default_factory=list)
+    """Those of its slices that have left its configuration. They stay in the ledger, and its close deletes them."""
+    wanted_since: dict[str, datetime] = Field(default_factory=dict)
+    """When each slice was added, or a drain of it undone, if that was in mid-window."""
 
     prepared: bool = False
     """Staging has nothing more to do."""
@@ -210,6 +214,11 @@ class WindowRecord(Stored):
     def is_unfinished(self) -> bool:
         return self.state not in ("closed", "cancelled")
 
+    @property
+    def wanted(self) -> list[str]:
+        """The slices that it is to keep usable."""
+        return [name for name in self.slices if name not in self.dropped]
+
     def is_live(self, now: datetime) -> bool:
         """Return whether it is staged, open or draining, and has not ended."""
         return self.state in ("staged", "open", "draining") and now < self.end
@@ -234,7 +243,7 @@ class WindowRecord(Stored):
 
     def name_pools(self, suffix: str) -> None:
         named = {fit(stem.name + suffix, LONGEST_POOL_NAME): stem for stem in self.stems}
-        self.suffix, self.slices = suffix, {name: stem.chips for name, stem in named.items()}
+        self.suffix, self.slices, self.dropped = suffix, {name: stem.chips for name, stem in named.items()}, []
         self.unreserved = sorted(name for name, stem in named.items() if not stem.reserved)
 
     def own(self, slices: Sequence[Slice]) -> None:
@@ -242,6 +251,12 @@ class WindowRecord(Stored):
         paid = [slice_ for slice_ in slices if slice_.pool.is_paid_capacity]
         self.slices |= {slice_.name: slice_.most_chips for slice_ in paid}
         self.unreserved = sorted({*self.unreserved, *(slice_.name for slice_ in paid if slice_.reservation is None)})
+
+    def want(self, names: Collection[str], before: Collection[str], now: datetime) -> None:
+        """Keep only these of its slices usable, after a change of configuration."""
+        self.dropped = [name for name in self.slices if name not in names]
+        if self.state in ("open", "draining"):
+            self.wanted_since |= {name: now for name in names if name not in before}
 
     def add(self, event: Event) -> None:
         """Put an event on the timeline, if it changes the state of one of the window's slices."""
@@ -263,6 +278,8 @@ class WindowRecord(Stored):
         """A slice that moves to another sub-block keeps its history and its spent budget."""
         for table in self.slices, self.repairs:
             table.update({new: table.pop(old)} if old in table else {})
+        if old in self.wanted_since:
+            self.wanted_since[new] = self.wanted_since.pop(old)
         for event in self.timeline:
             event.slice = new if event.slice == old else event.slice
 
@@ -275,7 +292,7 @@ class WindowRecord(Stored):
 
     def unusable_since(self, slice_name: str) -> datetime | None:
         """Return when the slice last stopped being usable, or the start if it never was, or None if it is."""
-        since, first = None, max(self.start, self.booked or self.start)
+        since, first = None, max(self.start, self.wanted_since.get(slice_name) or self.booked or self.start)
         for event in self.events(slice_name):
             if event.state in ("usable", "unchecked"):
                 return since and max(since, first)

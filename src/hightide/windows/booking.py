@@ -86,6 +86,7 @@ def reopen(window: WindowRecord, now: datetime) -> None:
     """Undo the drain of a window whose end has moved."""
     if window.state == "draining" and now < window.drain_time:
         window.state, window.evict_at, window.evicted, window.watched = "open", None, False, now
+        window.wanted_since = dict.fromkeys(window.wanted, now)
 
 
 def finish(record: Record, window: WindowRecord, state: WindowState, now: datetime) -> None:

@@ -104,7 +104,9 @@ def _up_in_window(
     if taken := [name for name in paid if name in exists and record.owner_of(name) != window.id]:
         raise Refused(f"{some(taken)} exists, and is not window {window.id}'s. Give the pool another name.")
     window.take_config(config, name := frozen_name(config), name)
+    before = window.wanted
     window.own(wanted)
+    window.want(paid, before, now)
     window.state, window.watched = "open", window.watched or now
     new = [name for name in (CLUSTER, *window.shared) if name not in exists]
     record.owners.update(dict.fromkeys([*paid, *new], window.id))

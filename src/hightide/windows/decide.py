@@ -67,7 +67,7 @@ def _follow_reservation(window: WindowRecord, observed: Observed, now: datetime)
 
 
 def _claims(window: WindowRecord, pools: Collection[str]) -> tuple[str, ...]:
-    return tuple(name for name in (CLUSTER, *window.shared, *window.slices) if name not in pools)
+    return tuple(name for name in (CLUSTER, *window.shared, *window.wanted) if name not in pools)
 
 
 def _keep_open(record: Record, window: WindowRecord, observed: Observed, now: datetime) -> Iterator[Action]:

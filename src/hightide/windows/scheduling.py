@@ -17,7 +17,7 @@ from hightide.windows.booking import enter, finish, free_id, occurrence, reopen,
 from hightide.windows.words import in_utc, some
 
 _PROGRESS = {"state", "suffix", "was_ready", "watched", "evict_at", "evicted", "repairs", "repairs_paused"}
-_HISTORY = {"alerted", "cut_off", "timeline"}
+_HISTORY = {"alerted", "cut_off", "timeline", "wanted_since"}
 
 
 @dataclass(frozen=True)
@@ -242,9 +242,10 @@ def _take_place(record: Record, window: WindowRecord, old: WindowRecord, now: da
             raise Refused(f"{some(taken)} would be in window {window.id}, and already exists with another owner.")
     for name in _PROGRESS | _HISTORY:
         setattr(window, name, getattr(old, name))
-    owned = record.pools_of(old.id)
+    owned, wanted = record.pools_of(old.id), list(window.slices)
     # A pool that has left the configuration stays the window's until it is gone.
     window.slices |= {name: chips for name, chips in old.slices.items() if name in owned and name not in window.slices}
+    window.want(wanted, old.wanted, now)
     window.booked = old.booked if old.state == "open" else now
     window.credentials = window.credentials or old.credentials
     if window.digest == old.digest or (window.stems, window.shared) == (old.stems, old.shared):

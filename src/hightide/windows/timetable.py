@@ -92,18 +92,13 @@ def _runs_of(window: WindowRecord, now: datetime) -> Iterator[Wanted]:
     silent = min(
         [
             max(window.watched or first, first) + SILENCE_ALERTS_AFTER,
-            *(since + SLOW_AFTER + timedelta(minutes=1) for since in untold(window, _watched_slices(window))),
+            *(since + SLOW_AFTER + timedelta(minutes=1) for since in untold(window, window.wanted)),
         ]
     )
     if window.state not in ("draining", "closing") and silent < window.drain_time:
         deadlines[SILENT] = silent
     for name, time in deadlines.items():
         yield Wanted(window, Phase(name, DEADLINE, time), is_due=True)
-
-
-def _watched_slices(window: WindowRecord) -> list[str]:
-    """A pool that an `up` has removed keeps its place in the ledger, and is not missed."""
-    return [name for name in window.slices if (latest := window.latest(name)) is None or latest.state != "gone"]
 
 
 def restart_pause(restarts: int) -> timedelta:
