@@ -90,7 +90,7 @@ class Cloud:
             fault="no capacity" * pool.is_stocked_out,
             is_stockout=pool.is_stocked_out,
             nodes=2 * bool(pool.nodes),
-            missing="a node is missing" * (pool.lost_host or not pool.nodes),
+            missing="a node is missing" * (pool.lost_host or pool.is_deleting or not pool.nodes),
             basis=str(pool.nodes),
             cordon=pool.cordon,
             chips_in_use=bool(pool.pod),

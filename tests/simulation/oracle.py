@@ -240,10 +240,10 @@ class Oracle:
 
     def check_ready(self, name):
         pool = self.cloud.pools.get(name)
-        require(pool and (pool.is_ready or pool.is_deleting), 5, name, "is called ready, and is", pool)
+        require(pool and pool.is_ready, 5, name, "is called ready, and is", pool)
 
     def check_all_ready(self, booking):
-        ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready or pool.is_deleting]
+        ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready]
         require(set(ready) >= set(booking.plan.stems), 5, booking, "is called ready with only", ready)
 
     def check_runs(self, runs):

@@ -146,7 +146,7 @@ class Phase:
         """A window moves when a run sees that its reservation has. One that has opened keeps its start."""
         booking = self.oracle.bookings[self.id]
         booking.start, booking.end = booking.start if booking.has_opened else start, end
-        self.oracle.upset = booking.booked = self.clock.now
+        self.oracle.upset = self.oracle.hindered = booking.booked = self.clock.now
         self.world.counts["windows that followed their reservation"] += 1
 
     def _watch(self, window, work, has_noted):

@@ -81,7 +81,7 @@ def schedule(world, _, asked, series, replace):
         series.skipped -= {booking.start for booking in booked}
     _succeed(world, replaced, [booking for booking in booked if oracle.bookings.get(booking.id) is not booking])
     if any("takes over" in note for note in change.notes):
-        _take_over(world, booked[0], change.windows[0].slices)
+        _take_over(world, booked[0], change.windows[0].wanted)
     yield from _match_runs(world)
 
 

@@ -310,7 +310,9 @@ class Recurrence(Stored):
     template: WindowRecord
     """What each of its windows is like, apart from the times."""
     booked_until: datetime
-    """The start of the last occurrence that has had a window. One that was cancelled is so skipped for good."""
+    """The start of the last occurrence that has had a window."""
+    skipped: list[datetime] = Field(default_factory=list)
+    """The starts of the latest occurrences that were closed, cancelled or replaced by a one-off window."""
 
 
 class Record(Stored):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import islice
 
 from hightide.spec.config import digest
 from hightide.spec.slices import UNCHOSEN
@@ -27,8 +28,23 @@ def settle(record: Record, pools: Mapping[str, str] | None, now: datetime) -> No
         _book_ahead(record, key, recurrence, now)
     for window in record.unfinished:
         if window.state in ("scheduled", "staged") and not window.suffix and _is_name_taken(record, window):
+            before = {name: chips for name, chips in window.slices.items() if pools is None or name in pools}
             window.name_pools(_suffix(record, window))
+            keep_until_close(record, window, before, window.id)
             window.prepared = False
+
+
+def keep_until_close(record: Record, window: WindowRecord, before: Mapping[str, int], owner: str) -> None:
+    """Keep the owner's paid pools that the window no longer names among its slices, so that its close deletes them."""
+    owned = record.pools_of(owner)
+    window.dropped = [name for name in before if name in owned and name not in window.slices]
+    window.slices |= {name: before[name] for name in window.dropped}
+
+
+def skip(record: Record, window: WindowRecord) -> None:
+    """See that an occurrence is not booked again, even if its recurrence is replaced."""
+    if recurrence := record.recurrences.get(window.recurrence):
+        recurrence.skipped = sorted({*recurrence.skipped, window.start})[-FINISHED_WINDOWS_KEPT:]
 
 
 def _book_ahead(record: Record, key: str, recurrence: Recurrence, now: datetime) -> None:
@@ -38,7 +54,7 @@ def _book_ahead(record: Record, key: str, recurrence: Recurrence, now: datetime)
         return
     after = max(recurrence.booked_until, now + recurrence.template.terms.drain_before - recurrence.duration)
     upcoming = occurrences(recurrence.cron, recurrence.timezone, recurrence.duration, after)
-    for _, (start, end) in zip(range(missing), upcoming, strict=False):
+    for start, end in islice((times for times in upcoming if times[0] not in recurrence.skipped), missing):
         window = occurrence(recurrence.template, start, end, now)
         window.id = free_id(record, window)
         enter(record, window)
@@ -66,7 +82,7 @@ def enter(record: Record, window: WindowRecord) -> None:
 def would_use(window: WindowRecord, node_pool: str) -> bool:
     """Return whether one of the window's paid pools has this name, or may get it with its sub-block."""
     undecided = (stem.name.partition(UNCHOSEN)[0] for stem in window.stems if UNCHOSEN in stem.name)
-    return node_pool in window.slices or (
+    return node_pool in window.wanted or (
         not window.suffix and any(node_pool.startswith(f"{name}-") for name in undecided)
     )
 
@@ -95,6 +111,7 @@ def finish(record: Record, window: WindowRecord, state: WindowState, now: dateti
     for name in window.slices if window.start <= now else ():
         window.add(Event(time=now, slice=name, state="gone"))
     window.state = state
+    skip(record, window)
     finished = [other for other in record.windows.values() if not other.is_unfinished and other is not window]
     # Skipped occurrences must not push out the ledgers of real ones.
     finished.sort(key=lambda other: (bool(other.timeline), other.end), reverse=True)

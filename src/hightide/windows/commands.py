@@ -118,7 +118,7 @@ def _up_for_user(record: Record, config: Config, now: datetime) -> list[str]:
     paid = [slice_.name for slice_ in wanted if slice_.pool.is_paid_capacity]
     notes = [f"No window owns {some(paid)}: nothing deletes the machines until you run `down`."] if paid else []
     for window in record.unfinished:
-        if not (names := [name for name in paid if name in window.slices]):
+        if not (names := [name for name in paid if name in window.wanted or record.owner_of(name) == window.id]):
             continue
         if window.state in ("scheduled", "staged") and now < window.end:
             notes.append(f"Window {window.id} will create pools of its own, unless you run `schedule` again.")

@@ -13,7 +13,18 @@ from hightide.spec.problems import InputError, option
 from hightide.spec.slices import Naming, slices
 from hightide.spec.window import Window, occurrences
 from hightide.state.record import CLUSTER, USER, Record, Recurrence, Terms, WindowRecord
-from hightide.windows.booking import enter, finish, free_id, occurrence, reopen, settle, window_id, would_use
+from hightide.windows.booking import (
+    enter,
+    finish,
+    free_id,
+    keep_until_close,
+    occurrence,
+    reopen,
+    settle,
+    skip,
+    window_id,
+    would_use,
+)
 from hightide.windows.words import in_utc, some
 
 _PROGRESS = {"state", "suffix", "was_ready", "watched", "evict_at", "evicted", "repairs", "repairs_paused"}
@@ -100,10 +111,14 @@ def schedule(record: Record, request: Request, pools: Mapping[str, str] | None, 
     drafts = [draft(occasion, now, request) for occasion in request.occasions]
     template = drafts[0].model_copy(deep=True)
     replaced = _to_replace(record, request.replace, drafts)
+    skipped: list[datetime] = []
     if replaced and replaced[0].recurrence and template.recurring:
-        drafts = _succeed_recurrence(record, replaced, template, settings_of(config), now)
+        drafts, skipped = _succeed_recurrence(record, replaced, template, settings_of(config), now)
     if template.recurring:
-        _enter_recurrence(record, template, settings_of(config), drafts, replaced)
+        _enter_recurrence(record, template, settings_of(config), drafts, skipped)
+    else:
+        for window in replaced:
+            skip(record, window)
 
     twins = [_twin(record, window, replaced) for window in drafts]
     spare = [window for window in replaced if not any(window is twin for twin in twins)]
@@ -120,6 +135,8 @@ def schedule(record: Record, request: Request, pools: Mapping[str, str] | None, 
     for window in spare:
         if window.state != "scheduled":
             raise Refused(f"Window {window.id} is {window.state}, and has no successor. Unschedule it first.")
+        # The user did not ask to skip it: the new recurrence books it again in its turn.
+        window.recurrence = ""
         finish(record, window, "cancelled", now)
     notes += _take_over(record, booked[0], config)
     settle(record, pools, now)
@@ -158,23 +175,24 @@ def _to_replace(record: Record, replace: str | None, drafts: list[WindowRecord])
 
 def _succeed_recurrence(
     record: Record, replaced: list[WindowRecord], template: WindowRecord, settings: Window, now: datetime
-) -> list[WindowRecord]:
-    """End a recurrence. Its windows before the replaced ones stay as they are; return those that follow them."""
+) -> tuple[list[WindowRecord], list[datetime]]:
+    """End a recurrence. Its windows before the replaced ones stay; return those that follow, and the starts to skip."""
     assert settings.cron and settings.timezone and settings.duration
     old = replaced[0].recurrence
-    record.recurrences.pop(old, None)
-    kept = [window for window in record.unfinished if window.recurrence == old and window not in replaced]
-    for window in kept:
+    skipped = record.recurrences.pop(old).skipped if old in record.recurrences else []
+    others = [window for window in record.unfinished if window.recurrence == old and window not in replaced]
+    for window in others:
         window.recurrence = template.recurrence
+    kept = [window for window in others if window.state != "closing"]
+    skipped += [window.start for window in others if window.state == "closing"]
     after = max([now + settings.drain_before - settings.duration, *(window.start for window in kept)])
     upcoming = occurrences(settings.cron, settings.timezone, settings.duration, after)
-    skipped = {one.start for one in record.windows.values() if one.recurrence == old and not one.is_unfinished}
     times = islice((pair for pair in upcoming if pair[0] not in skipped), max(settings.ahead - len(kept), 1))
-    return [occurrence(template, start, end, now) for start, end in times]
+    return [occurrence(template, start, end, now) for start, end in times], skipped
 
 
 def _enter_recurrence(
-    record: Record, template: WindowRecord, settings: Window, drafts: list[WindowRecord], replaced: list[WindowRecord]
+    record: Record, template: WindowRecord, settings: Window, drafts: list[WindowRecord], skipped: list[datetime]
 ) -> None:
     assert settings.cron and settings.timezone and settings.duration
     earlier = record.recurrences.get(template.recurrence)
@@ -188,6 +206,7 @@ def _enter_recurrence(
         ahead=settings.ahead,
         template=template,
         booked_until=max(drafts[-1].start, earlier.booked_until) if earlier else drafts[-1].start,
+        skipped=sorted({*skipped, *(earlier.skipped if earlier else ())} - {window.start for window in drafts}),
     )
 
 
@@ -237,15 +256,15 @@ def _take_place(record: Record, window: WindowRecord, old: WindowRecord, now: da
             "Unschedule it first, or replace a later window."
         )
     window.name_pools(old.suffix)
-    if taken := [name for name in window.slices if name in record.owners and record.owner_of(name) != old.id]:
-        if old.state != "scheduled" and not (window.suffix == "" and set(taken) <= set(record.pools_of(USER))):
-            raise Refused(f"{some(taken)} would be in window {window.id}, and already exists with another owner.")
+    taken = [name for name in window.slices if name in record.owners and record.owner_of(name) != old.id]
+    can_take_over = not window.suffix and set(taken) <= set(record.pools_of(USER))
+    if taken and old.state != "scheduled" and not can_take_over:
+        raise Refused(f"{some(taken)} would be in window {window.id}, and already exists with another owner.")
     for name in _PROGRESS | _HISTORY:
         setattr(window, name, getattr(old, name))
-    owned, wanted = record.pools_of(old.id), list(window.slices)
-    # A pool that has left the configuration stays the window's until it is gone.
-    window.slices |= {name: chips for name, chips in old.slices.items() if name in owned and name not in window.slices}
-    window.want(wanted, old.wanted, now)
+    owned = record.pools_of(old.id)
+    keep_until_close(record, window, old.slices, old.id)
+    window.want(window.wanted, old.wanted, now)
     window.booked = old.booked if old.state == "open" else now
     window.credentials = window.credentials or old.credentials
     if window.digest == old.digest or (window.stems, window.shared) == (old.stems, old.shared):
@@ -271,18 +290,20 @@ def _could_take_over(record: Record, window: WindowRecord) -> bool:
     return (
         bool(in_use)
         and all(record.owner_of(name) == USER for name in in_use)
-        and not any(would_use(plain, name) for other in others if not other.suffix for name in other.slices)
+        and not any(would_use(plain, name) for other in others if not other.suffix for name in other.wanted)
     )
 
 
 def _take_over(record: Record, window: WindowRecord, config: Config) -> list[str]:
     """Give the window the user's pools that its configuration names, and say so."""
     if window.state == "scheduled" and _could_take_over(record, window):
+        before = window.slices
         window.name_pools("")
         window.slices = {}
         window.own(slices(config, Naming("", record.sub_blocks)))
+        keep_until_close(record, window, before, window.id)
     users = record.pools_of(USER)
-    taken = [name for name in users if name in window.slices or name in window.shared]
+    taken = [name for name in users if name in window.wanted or name in window.shared]
     left = [name for name in users if name not in (*taken, CLUSTER)]
     notes = []
     if taken or (CLUSTER in users and not left):
