@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from random import Random
 
 from hightide.state.record import Record
@@ -12,6 +13,8 @@ from tests.simulation import phases
 from tests.simulation.clock import HOUR, MINUTE, SECOND, Clock, Doze, Failed, Process
 from tests.simulation.cloud import Cloud
 from tests.simulation.oracle import Oracle
+
+_existing = lru_cache(1000)(Existing)
 
 
 @dataclass(eq=False)
@@ -38,11 +41,15 @@ class World:
         self.holder, self.holder_is_urgent = None, False
         self.fuses = {}
         """By flow or command, after how many steps the next one is killed."""
+        self.users_up = None
+        """The tasks of the latest `up` without a window, which may still be creating pools."""
         self._next_revive = None
 
-    def upset(self):
+    def upset(self, hinders=False):
         self.clock.rouse()
         self.oracle.upset = self.clock.now
+        if hinders:
+            self.oracle.hindered = self.clock.now
 
     def begin_fault(self, kind, length):
         self.upset()
@@ -55,7 +62,7 @@ class World:
 
     def end_fault(self, kind, until):
         if self.cloud.faults.get(kind) == until:
-            self.upset()
+            self.upset(hinders=True)
             self.clock.say("fault over:", kind)
             del self.cloud.faults[kind]
             for key, run in self.runs.items():
@@ -97,7 +104,7 @@ class World:
         self.notice_windows()
         wanted = timetable.wanted_runs(record, now)
         existing = {
-            key: Existing(run.state, run.time, len(run.restarts))
+            key: _existing(run.state, run.time, len(run.restarts))
             for key, run in self.runs.items()
             if key in wanted or run.state != "ended"
         }
@@ -130,6 +137,7 @@ class World:
         if not run.is_late and not run.is_carried:
             run.is_late = True
             self.counts["alerts from the server"] += 1
+            self.oracle.check_deadline(run.window, run.name)
             self.oracle.alert(run.window, run.name)
         return None
 
@@ -145,7 +153,7 @@ class World:
         def ended(process):
             if process.died:
                 self.counts["processes killed"] += 1
-                self.oracle.upset = self.clock.now
+                self.oracle.upset = self.oracle.hindered = self.clock.now
                 self.revive_soon()
             if on_end:
                 on_end(process)
@@ -178,3 +186,6 @@ class World:
         windows = {one.id: one.model_dump(mode="json", exclude=passing) for one in self.record.unfinished}
         kept = self.record.model_dump(mode="json", include={"format", "recurrences", "owners"})
         self.record = Record.model_validate(kept | {"windows": windows})
+        for pool in self.cloud.pools.values():
+            # Nobody can know any more that it passed.
+            pool.passed_on = -1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hightide.state.record import Record, WindowRecord
 from hightide.windows.actions import OPENING
@@ -16,15 +16,13 @@ SILENCE_ALERTS_AFTER = timedelta(minutes=7)
 PREFLIGHTS_AHEAD = 3
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(NamedTuple):
     name: str
     flow: str
     time: datetime
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     window: WindowRecord
     phase: Phase
     is_due: bool
@@ -94,18 +92,13 @@ def _runs_of(window: WindowRecord, now: datetime) -> Iterator[Wanted]:
     silent = min(
         [
             max(window.watched or first, first) + SILENCE_ALERTS_AFTER,
-            *(since + SLOW_AFTER + timedelta(minutes=1) for since in untold(window, _watched_slices(window))),
+            *(since + SLOW_AFTER + timedelta(minutes=1) for since in untold(window, window.wanted)),
         ]
     )
     if window.state not in ("draining", "closing") and silent < window.drain_time:
         deadlines[SILENT] = silent
     for name, time in deadlines.items():
         yield Wanted(window, Phase(name, DEADLINE, time), is_due=True)
-
-
-def _watched_slices(window: WindowRecord) -> list[str]:
-    """A pool that an `up` has removed keeps its place in the ledger, and is not missed."""
-    return [name for name in window.slices if (latest := window.latest(name)) is None or latest.state != "gone"]
 
 
 def restart_pause(restarts: int) -> timedelta:
