@@ -64,7 +64,7 @@ async def deploy(work_pool: str, image: str | None = None) -> list[str]:
 
 def _settings(work_pool: str, image: str | None, earlier: DeploymentResponse | None) -> dict[str, Any]:
     variables: dict[str, Any] = (earlier.job_variables if earlier else {}) | ({"image": image} if image else {})
-    environment = variables.get("env") or {}
+    environment: Any = variables.get("env") or {}
     if isinstance(environment, list):
         # Kubernetes pools also take a container's own form of `env`.
         others = [entry for entry in environment if entry.get("name") not in RUN_ENVIRONMENT]
@@ -111,10 +111,3 @@ async def ensure_deployed() -> None:
     async with get_client() as client:
         if not await read_deployment(client, "close"):
             await deploy(LOCAL_POOL)
-
-
-async def has_worker() -> bool:
-    async with get_client() as client:
-        pool = (await client.read_deployment_by_name(f"close/{NAME}")).work_pool_name or LOCAL_POOL
-        runs_itself = (await client.read_work_pool(pool)).type.endswith((":push", ":managed"))
-        return runs_itself or any(worker.status == "ONLINE" for worker in await client.read_workers_for_work_pool(pool))

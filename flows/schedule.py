@@ -99,7 +99,7 @@ async def book_window(
     change = await commit(session, command)
     await sync_runs(session, adopt=True)
 
-    notes = [*change.notes, *_staging_warnings(session.config, change.windows[0])]
+    notes = [*change.notes, *staging_warnings(session.config, change.windows[0])]
     if not settings.alerts.notify:
         notes.append("Nobody will be alerted: `window.alerts.notify` names no block.")
     if no_worker := await why_no_worker():
@@ -117,7 +117,7 @@ async def _preflight(session: Session, wanted: list[Occasion]) -> list[Check]:
     return findings
 
 
-def _staging_warnings(config: Config, window: WindowRecord) -> list[str]:
+def staging_warnings(config: Config, window: WindowRecord) -> list[str]:
     ahead = max(min(window.terms.stage_before, window.start - now()), timedelta(0))
     has_lustre = any(isinstance(volume, LustreVolume) and not volume.existing for volume in config.storage)
     what, needed = ("Lustre", _STAGING_LUSTRE) if has_lustre else ("The cluster", _STAGING)

@@ -35,15 +35,15 @@ class Prefect:
         command, place = [BIN / program, *map(str, arguments)], cwd or self.folder
         return subprocess.run(command, env=self.environment, cwd=place, capture_output=True, text=True, timeout=400)
 
-    def hightide(self, command, config, *arguments):
+    def hightide(self, command, config, *arguments, status=0):
         (self.folder / "run.yaml").write_text(json.dumps(as_data(config)))
         done = self.run("hightide", command, "run.yaml", "--sandbox", "--json", *arguments)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
         return json.loads(done.stdout)
 
-    def schedule(self, config):
+    def schedule(self, config, has_worker=True):
         """The window as it was booked."""
-        (booked,) = self.hightide("schedule", config)["windows"]
+        (booked,) = self.hightide("schedule", config, status=0 if has_worker else 3)["windows"]
         return record_of(config).windows[booked["id"]]
 
     def runs(self, window):

@@ -124,7 +124,7 @@ def test_a_job_in_the_second_of_two_windows_survives_the_close_of_the_first(sand
         job = start_pod(late, *second.slices)
         assert record_of(late).windows[first.id].state == "closing"
         sandbox.play({"durations": {}})
-        assert set(prefect.await_end(first, "close", "close-again").values()) == {"Completed"}
+        assert prefect.await_end(first, "close") == {"close": "Completed"}
         assert deleted_pools(sandbox) == ["train-0"]
         assert kubernetes_of(late).get(job)["status"]["phase"] == "Running"
         assert prefect.await_end(second, *PHASES) == dict.fromkeys(PHASES, "Completed")
@@ -166,9 +166,9 @@ def test_pools_in_error_are_judged_by_their_nodes_and_get_a_grace_period(sandbox
 @pytest.mark.soak
 def test_a_missed_window_alerts_with_no_worker_and_its_late_runs_spare_the_next(sandbox, prefect, alerts):
     soon = {"notify": ["custom-webhook/ops"], "not_ready_after": "1s", "overdue_after": "1s"}
-    missed = prefect.schedule(window_config(5, 30, {"drain_before": "2s", "close_before": "1s", "alerts": soon}))
+    missed = prefect.schedule(window_config(5, 30, {"drain_before": "2s", "close_before": "1s", "alerts": soon}), False)
     config = window_config(starts_in=25)
-    current = prefect.schedule(config)
+    current = prefect.schedule(config, has_worker=False)
     eventually(lambda: len(alerts) == 2, 120)
     assert kinds_of(alerts) == ["not ready in time after the start", "teardown overdue"]
     with prefect.serving():
@@ -183,7 +183,7 @@ def test_a_missed_window_alerts_with_no_worker_and_its_late_runs_spare_the_next(
 @pytest.mark.soak
 def test_teardown_is_on_time_despite_stranded_runs_and_a_dead_holder_of_the_lock(sandbox, prefect):
     config = window_config(lasts=100, window={"drain_before": "40s", "close_before": "30s"}, pools=ONE)
-    window = prefect.schedule(config)
+    window = prefect.schedule(config, has_worker=False)
     must_be_up(config)
     runs = prefect.runs(window)
     for phase in "stage", "open", "watch", "drain":

@@ -135,7 +135,9 @@ class Oracle:
                 pools = self.pools_of(booking)
                 usable = [one.slice.stem for one in pools if one.is_ready or (one.is_whole and one.pod)]
                 booking.unusable = {
-                    stem: booking.unusable.get(stem, now) for stem in booking.plan.stems if is_blind or stem not in usable
+                    stem: booking.unusable.get(stem, now)
+                    for stem in booking.plan.stems
+                    if is_blind or stem not in usable
                 }
             elif booking.unusable:
                 booking.unusable = {}

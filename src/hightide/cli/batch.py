@@ -188,12 +188,12 @@ def _window(source: str, sandbox: bool) -> tuple[datetime, datetime]:
 
 def _schedule(start: datetime, parameters: Json) -> str:
     with starting_api() as server, talking_to(server):
-        from hightide.deployments import register, runs
+        from hightide.deployments import register, runs, workers
 
         asyncio.run(register.ensure_deployed())
         run_id = asyncio.run(runs.schedule_batch_job(start, parameters))
-        if not asyncio.run(register.has_worker()):
-            _say("No worker is running. Have `hightide serve`, or your work pool's worker, running by then.")
+        if no_worker := asyncio.run(workers.why_no_worker()):
+            _say(no_worker)
         return str(run_id)
 
 

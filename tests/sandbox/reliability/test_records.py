@@ -42,7 +42,12 @@ def test_a_sample_opens_with_nothing_lost(number):
     assert written.pop("format") == number
     assert all(getattr(record, part) for part in ("created", "cluster_ids", "verdicts", "released", "windows"))
     assert not record.model_extra
-    assert list(differences(written, record.model_dump(mode="json"))) == []
+    dumped = record.model_dump(mode="json")
+    for key, window in written["windows"].items():
+        # A migration may add events.
+        events = window.pop("timeline")
+        assert [event for event in dumped["windows"][key]["timeline"] if event in events] == events
+    assert list(differences(written, dumped)) == []
 
 
 @every_format

@@ -5,10 +5,11 @@ from datetime import timedelta
 
 import pytest
 
+from hightide.flows.schedule import staging_warnings
 from hightide.resources.graph import GraphInputs, build_graph
 from hightide.spec.problems import InputError
 from hightide.state.record import now
-from hightide.windows import booking
+from hightide.windows.scheduling import Occasion, draft
 from tests import rig
 from tests.sandbox.emulator.rest import NEVER
 
@@ -121,7 +122,7 @@ def test_scheduling_warns_when_lustre_may_not_be_ready_in_time():
         start = now() + timedelta(days=1)
         times = {"start": start, "end": start + timedelta(hours=8), "stage_before": ahead}
         config = with_storage(volume, window=times)
-        return booking.staging_warnings(config, booking.draft(config, times["start"], times["end"]))
+        return staging_warnings(config, draft(Occasion(config, times["start"], times["end"]), now()))
 
     assert "Lustre can take" in warnings("30m")[0]
     assert warnings("3h") == warnings("1h", LUSTRE | {"existing": True}) == []
