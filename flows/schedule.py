@@ -27,7 +27,7 @@ from hightide.deployments.parameters import (
 from hightide.deployments.runs import sync_runs
 from hightide.deployments.workers import why_no_worker, worker_has_personal_login
 from hightide.flows.phases import PERSONAL_LOGIN
-from hightide.reporting.summary import Booked, Schedule
+from hightide.reporting.summary import Booked, Phase, Schedule
 from hightide.session import Session
 from hightide.spec.config import Config
 from hightide.spec.storage import LustreVolume
@@ -104,7 +104,10 @@ async def book_window(
         notes.append("Nobody will be alerted: `window.alerts.notify` names no block.")
     if no_worker := await why_no_worker():
         notes.append(f"The window is booked, but nothing will run it. {no_worker}")
-    windows = [Booked(id=one.id, pools=list(one.slices), phases=timetable(one, now())) for one in change.windows]
+    windows = [
+        Booked(id=one.id, pools=list(one.slices), phases=[Phase(**phase._asdict()) for phase in timetable(one, now())])
+        for one in change.windows
+    ]
     return Schedule(status="scheduled", preflight=findings, notes=notes, windows=windows, no_worker=no_worker)
 
 

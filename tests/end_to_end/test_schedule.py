@@ -100,6 +100,7 @@ def test_with_no_worker_the_window_is_booked_and_the_status_is_3(google, prefect
     config = window_config(starts_in=7200)
     done = cli("schedule", json.dumps(as_data(config)), "--sandbox", "--json", "--skip-preflight")
     assert (done.returncode, json.loads(done.stdout)["status"]) == (3, "scheduled")
+    assert json.loads(done.stdout)["windows"][0]["phases"][0].keys() == {"name", "flow", "time"}
     assert "nothing will run it. No worker" in done.stderr
     assert all_close_on_time(prefect, config, 1)
 

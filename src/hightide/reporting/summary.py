@@ -1,6 +1,7 @@
 """How a run ended, for the terminal, `--json` and Prefect's artifact alike."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 from pydantic import BaseModel, Field
 
@@ -12,7 +13,6 @@ from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.state.record import Check
 from hightide.windows.observe import read_health
-from hightide.windows.timetable import Phase
 
 _EXIT_STATUS = {"failed": 1, "degraded": 3, "incomplete": 3}
 
@@ -53,6 +53,12 @@ class Summary(BaseModel):
             if check.status == "failed"
         ]
         return failed or [f"{line.kind}/{line.name} remains: {line.detail}" for line in self.remaining]
+
+
+class Phase(BaseModel):
+    name: str
+    flow: str
+    time: datetime
 
 
 class Booked(BaseModel):

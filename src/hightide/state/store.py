@@ -196,7 +196,7 @@ class State:
         return f"gs://{self.bucket}/{self._frozen_path(name)}"
 
     def freeze(self, config: Config) -> None:
-        """Store a configuration under a name that its content gives, so that nothing changes until a record names it."""
+        """Store a configuration under a name made from its content. Nothing changes until the record names it."""
         self._storage.write(self.bucket, self._frozen_path(frozen_name(config)), as_frozen(config))
 
     def frozen(self, name: str) -> Config | None:
