@@ -150,12 +150,15 @@ class History:
         elif kind < 0.75:
             self._recurring(chosen, self.pick(list(CRONS)))
         else:
-            names, (start, end) = [], self._times()
-            for _ in range(self.pick((1, 2, 2))):
-                names.append(f"block{len(self.cloud.reservations)}")
-                self.cloud.reservations[names[-1]] = start, end
-                start, end = end, end + self.pick((2 * HOUR, 8 * HOUR, 3 * DAY))
-            self._reserved(chosen.shape, names)
+            self._chain(chosen.shape)
+
+    def _chain(self, shape):
+        names, (start, end) = [], self._times()
+        for _ in range(self.pick((1, 2, 2))):
+            names.append(f"block{len(self.cloud.reservations)}")
+            self.cloud.reservations[names[-1]] = start, end
+            start, end = end, end + self.pick((2 * HOUR, 8 * HOUR, 3 * DAY))
+        self._reserved(shape, names)
 
     @move
     def replace(self):
@@ -282,7 +285,7 @@ class History:
         """It starts earlier or later, ends later, or is ended now and its machines reclaimed."""
         now = self.clock.now.replace(second=0)
         if not (names := [name for name, (_, end) in self.cloud.reservations.items() if end > self.clock.now]):
-            return self.lose_host()
+            return self._chain(self._plan().shape)
         self.world.upset()
         start, end = self.cloud.reservations[name := self.pick(names)]
         shift = self.pick((20 * MINUTE, 5 * HOUR))

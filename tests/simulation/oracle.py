@@ -135,7 +135,9 @@ class Oracle:
                 pools = self.pools_of(booking)
                 usable = [one.slice.stem for one in pools if one.is_ready or (one.is_whole and one.pod)]
                 booking.unusable = {
-                    stem: booking.unusable.get(stem, now) for stem in booking.plan.stems if is_blind or stem not in usable
+                    stem: booking.unusable.get(stem, now)
+                    for stem in booking.plan.stems
+                    if is_blind or stem not in usable
                 }
             elif booking.unusable:
                 booking.unusable = {}
@@ -262,6 +264,6 @@ class Oracle:
     def check_settled(self):
         """Nothing has gone wrong for hours."""
         now = self.clock.now
-        if not any(now >= booking.start - STAGE_BEFORE or booking.has_begun for booking in self.bookings.values()):
-            owners = {pool.owner for pool in self.cloud.pools.values()}
-            require(WINDOWS not in owners, 1, "every window is closed, and these remain:", self.cloud.pools)
+        owners = {pool.owner for pool in self.cloud.pools.values()}
+        if not any(now >= one.start - STAGE_BEFORE or one.has_begun or one in owners for one in self.bookings.values()):
+            require(WINDOWS not in owners, 1, "every window is closed, and these remain:", *self.cloud.pools)

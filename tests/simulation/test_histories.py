@@ -33,7 +33,11 @@ def play(histories, first_seed, record_property):
     for name, number in counts.items():
         record_property(f"simulation: {name}", number)
     assert counts["histories"] >= histories
-    rare = {name: counts[name] for name, least in AT_LEAST_IN_100_HISTORIES.items() if counts[name] < least * histories / 100}
+    rare = {
+        name: counts[name]
+        for name, least in AT_LEAST_IN_100_HISTORIES.items()
+        if counts[name] < least * histories / 100
+    }
     assert not rare, "the histories no longer reach these states often enough"
     return counts
 

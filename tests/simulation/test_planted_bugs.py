@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from hightide.windows import booking, commands, decide, health, timetable, upkeep
+from hightide.state.record import Record
+from hightide.windows import booking, decide, health, timetable, upkeep
 from tests.simulation.history import replay
 from tests.simulation.machine import simulate
 from tests.simulation.oracle import Violation
@@ -49,15 +50,9 @@ def a_verdict_counts_for_other_nodes(monkeypatch):
     monkeypatch.setattr(decide, "judge", trusting)
 
 
-def unschedule_ends_the_recurrences_before_it_checks(monkeypatch):
-    unschedule = commands.unschedule
-
-    def eager(record, window_id, *rest):
-        if window_id is None:
-            record.recurrences.clear()
-        return unschedule(record, window_id, *rest)
-
-    monkeypatch.setattr(commands, "unschedule", eager)
+def a_command_edits_a_shallow_copy_of_the_record(monkeypatch):
+    model_copy = Record.model_copy
+    monkeypatch.setattr(Record, "model_copy", lambda record, deep: model_copy(record))
 
 
 def a_recurrence_goes_on_only_while_it_has_a_window(monkeypatch):
@@ -76,7 +71,7 @@ BUGS = {
     3: a_repair_overlooks_the_pods_on_the_other_nodes,
     4: the_server_has_no_deadline_for_a_silent_watch,
     5: a_verdict_counts_for_other_nodes,
-    6: unschedule_ends_the_recurrences_before_it_checks,
+    6: a_command_edits_a_shallow_copy_of_the_record,
     7: a_recurrence_goes_on_only_while_it_has_a_window,
 }
 

@@ -43,7 +43,10 @@ def test_a_refused_command_changes_nothing(command, why):
 WEEKLY = NIGHTLY | {"cron": "0 8 * * sat", "ahead": 1}
 EDITS = {
     "nothing": (lambda record: book(record, NIGHTLY, now=60), [475, 1915, 3355]),
-    "a longer duration": (lambda record: book(record, NIGHTLY | {"duration": "9h"}, "tpu", 60, FIRST), [535, 1975, 3415]),
+    "a longer duration": (
+        lambda record: book(record, NIGHTLY | {"duration": "9h"}, "tpu", 60, FIRST),
+        [535, 1975, 3415],
+    ),
     "a later occurrence replaced": (
         lambda record: book(record, NIGHTLY | {"duration": "9h"}, "tpu", 60, NEXT_NIGHT),
         [475, 1975, 3415],

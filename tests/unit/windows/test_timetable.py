@@ -41,4 +41,6 @@ def test_the_server_alerts_unless_the_watch_lives_and_has_told_of_every_unusable
     record = opened()
     for now in (60, 64):
         look(record, now, [facts(**seen), facts("tpu-1")])
-    assert [run.phase.time for run in wanted_runs(record, at(64)).values() if run.phase.name == SILENT] == [at(deadline)]
+    assert [run.phase.time for run in wanted_runs(record, at(64)).values() if run.phase.name == SILENT] == [
+        at(deadline)
+    ]

@@ -1,0 +1,86 @@
+"""The faults that the simulation found by itself, each as the shortest sequence that shows it."""
+
+import pytest
+
+from hightide.state.record import Record
+from hightide.windows import commands
+from hightide.windows.timetable import SILENT, wanted_runs
+from tests.unit.windows.records import (
+    FIRST,
+    NEXT_NIGHT,
+    NIGHTLY,
+    at,
+    book,
+    carry_out,
+    config,
+    labels,
+    look,
+    make_ready,
+    once,
+    opened,
+    told,
+)
+
+THIRD_NIGHT = "20270303-220000"
+
+
+def staged(pools):
+    record = book(Record(), once(), pools).record
+    carry_out(record, look(record, -180))
+    return record
+
+
+def replaced_while_staged():
+    record = book(staged("tpu gpu"), once(), "gpu", -60, FIRST).record
+    record = make_ready(record)
+    record.windows[FIRST].timeline = list(record.windows[FIRST].events("gpu"))
+    return record
+
+
+def given_a_pool_by_up():
+    record = opened()
+    return commands.up(record, config(once(), "tpu gpu"), False, labels(record), at(455)).record
+
+
+def extended_late_in_its_drain():
+    record = opened(once(0, 460))
+    carry_out(record, look(record, 440))
+    return book(record, once(0, 600), now=454, replace=FIRST).record
+
+
+@pytest.mark.parametrize("make", [replaced_while_staged, given_a_pool_by_up, extended_late_in_its_drain])
+def test_a_change_of_a_windows_slices_raises_no_false_alarm(make):
+    record = make()
+    record.windows[FIRST].watched = at(455)
+    deadlines = [run.phase.time for run in wanted_runs(record, at(455)).values() if run.phase.name == SILENT]
+    assert all(time >= at(462) for time in deadlines)
+
+
+def test_a_close_deletes_the_pools_that_its_window_had_before_its_others_got_a_suffix():
+    record = staged("tpu gpu")
+    record = commands.up(record, config(None, "gpu"), True, labels(record), at(-60)).record
+    record = book(record, once(480, 600), "cpu", -50).record
+    record.unfinished[1].state = "staged"
+    assert told(look(record, 475)) == ["Delete tpu-0 tpu-1"]
+
+
+def replace(ahead, now):
+    return lambda record: book(record, NIGHTLY | {"ahead": ahead, "duration": "7h"}, "tpu", now, FIRST)
+
+
+def cancel(window_id):
+    return lambda record: commands.unschedule(record, window_id, None, False, {}, at(-500))
+
+
+RECURRENCES = {
+    "fewer ahead, then more": ([replace(1, -400), replace(3, -300)], [0, 1, 2]),
+    "a cancelled night beyond those booked": ([cancel(THIRD_NIGHT), replace(2, -400), cancel(NEXT_NIGHT)], [0, 3]),
+}
+
+
+@pytest.mark.parametrize(("steps", "nights"), RECURRENCES.values(), ids=RECURRENCES)
+def test_a_replaced_recurrence_skips_the_cancelled_nights_and_no_others(steps, nights):
+    record = book(Record(), NIGHTLY).record
+    for step in steps:
+        record = step(record).record
+    assert [(window.start - at(0)).days for window in record.unfinished] == nights
