@@ -1,4 +1,4 @@
-"""One history: a seed, and the moves that are played on its world. `python -m tests.simulation.history SEED` replays it."""
+"""One history: the moves that are played on a world. `python -m tests.simulation.history SEED` replays one."""
 
 import sys
 from string import ascii_lowercase

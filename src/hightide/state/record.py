@@ -262,7 +262,7 @@ class WindowRecord(Stored):
         """Put an event on the timeline, if it changes the state of one of the window's slices."""
         if event.slice not in self.slices:
             return
-        attempt = []
+        attempt: list[Event] = []
         for earlier in self.events(event.slice):
             if earlier.state == event.state and (not attempt or event.state in ("waiting", "dead")):
                 # An attempt that ends where it began is dropped, or a long stockout would swell the record.

@@ -128,7 +128,7 @@ def schedule(record: Record, request: Request, pools: Mapping[str, str] | None, 
             _confirm(twin, window)
             window = twin
         elif predecessor := twin or (spare.pop(0) if spare else None):
-            _take_place(record, window, predecessor, now)
+            _take_place(record, window, predecessor, now, may_take_over=index == 0)
         else:
             _add(record, window, config if index == 0 else None)
         booked.append(window)
@@ -248,7 +248,7 @@ def _add(record: Record, window: WindowRecord, config: Config | None) -> None:
         enter(record, window)
 
 
-def _take_place(record: Record, window: WindowRecord, old: WindowRecord, now: datetime) -> None:
+def _take_place(record: Record, window: WindowRecord, old: WindowRecord, now: datetime, may_take_over: bool) -> None:
     """Put a window in another's place, with that one's pools, runs and history."""
     if old.state in ("open", "draining") and window.start > now:
         raise Refused(
@@ -257,7 +257,7 @@ def _take_place(record: Record, window: WindowRecord, old: WindowRecord, now: da
         )
     window.name_pools(old.suffix)
     taken = [name for name in window.slices if name in record.owners and record.owner_of(name) != old.id]
-    can_take_over = not window.suffix and set(taken) <= set(record.pools_of(USER))
+    can_take_over = may_take_over and not window.suffix and set(taken) <= set(record.pools_of(USER))
     if taken and old.state != "scheduled" and not can_take_over:
         raise Refused(f"{some(taken)} would be in window {window.id}, and already exists with another owner.")
     for name in _PROGRESS | _HISTORY:

@@ -27,9 +27,9 @@ def marks(record: Record, window: WindowRecord, healths: list[Health], now: date
         is_released = health.name in record.released
         if was_silent and window.watched and latest and not (health.state == "ready" and latest.state == "usable"):
             events.append(Event(time=max(window.watched, latest.time), slice=health.name, state="absent"))
-        before = events[-1] if events else latest
-        state = _timeline_state(health, before and before.state, is_released)
-        if state and state != (before and before.state):
+        before = events[-1].state if events else latest.state if latest else None
+        state = _timeline_state(health, before, is_released)
+        if state and state != before:
             events.append(Event(time=now, slice=health.name, state=state, detail=health.reason[:500]))
         if events and health.name in window.slices:
             yield Mark(window.id, now, tuple(events), latest)

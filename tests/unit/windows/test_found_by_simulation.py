@@ -2,8 +2,10 @@
 
 import pytest
 
+from hightide.cloud.errors import Refused
 from hightide.state.record import Record
 from hightide.windows import commands
+from hightide.windows.scheduling import Occasion, Request, schedule
 from hightide.windows.timetable import SILENT, wanted_runs
 from tests.unit.windows.records import (
     FIRST,
@@ -45,7 +47,8 @@ def given_a_pool_by_up():
 def extended_late_in_its_drain():
     record = opened(once(0, 460))
     carry_out(record, look(record, 440))
-    return book(record, once(0, 600), now=454, replace=FIRST).record
+    look(record, 454, reserved={FIRST: (at(0), at(600))})
+    return record
 
 
 @pytest.mark.parametrize("make", [replaced_while_staged, given_a_pool_by_up, extended_late_in_its_drain])
@@ -62,6 +65,20 @@ def test_a_close_deletes_the_pools_that_its_window_had_before_its_others_got_a_s
     record = book(record, once(480, 600), "cpu", -50).record
     record.unfinished[1].state = "staged"
     assert told(look(record, 475)) == ["Delete tpu-0 tpu-1"]
+
+
+def test_the_second_window_of_a_replaced_chain_does_not_use_the_users_pool():
+    def chain(pools, replace=None):
+        times = {"week1": (at(-600), at(100)), "week2": (at(0), at(480))}
+        asked = [Occasion(config({"future_reservation": name}, pools), *times[name], name) for name in times]
+        return Request(asked, pools, replace)
+
+    record = opened()
+    record.windows[FIRST].source = "week2"
+    change = schedule(record, Request(chain("tpu").occasions[:1], "token"), labels(record), at(30))
+    record = commands.up(change.record, config(None, "gpu"), True, labels(record), at(40)).record
+    with pytest.raises(Refused, match="another owner"):
+        schedule(record, chain("tpu gpu", change.windows[0].id), labels(record), at(50))
 
 
 def replace(ahead, now):
