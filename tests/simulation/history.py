@@ -47,6 +47,8 @@ class History:
         self.clock.say("MOVE", name)
         if self.chance(0.2):
             self.start_jobs()
+        if self.chance(0.1):
+            self.lose_host()
         getattr(self, name)()
         self.oracle.after_step()
         user.status(self.world)

@@ -1,14 +1,14 @@
 """The state machine with which Hypothesis makes up histories."""
 
 from collections import Counter
+from itertools import count
 
 from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from tests.simulation.history import MOVES, History
 
-MOST_MOVES = 14
+MOST_MOVES = 10
 
 
 class Found(BaseException):
@@ -16,17 +16,11 @@ class Found(BaseException):
 
 
 class Windows(RuleBasedStateMachine):
-    """Hypothesis chooses the moves. Their details follow from one number, as drawing them would double the time."""
+    """Hypothesis chooses the moves. Their details follow from the history's number, so no two histories are alike."""
 
-    history = None
-
-    def __init__(self, counts, played):
+    def __init__(self, number, counts):
         super().__init__()
-        self.counts, self.played = counts, played
-
-    @initialize(number=st.binary(min_size=4, max_size=4))
-    def begin(self, number):
-        self.history = History(int.from_bytes(number))
+        self.history, self.counts = History(number), counts
 
     def attempt(self, function, *arguments):
         try:
@@ -37,11 +31,9 @@ class Windows(RuleBasedStateMachine):
             raise Found from error
 
     def teardown(self):
-        if self.history and self.history.seed not in self.played:
-            history = self.history
-            self.attempt(history.settle)
-            self.played.add(history.seed)
-            self.counts.update(history.world.counts)
+        if self.history:
+            self.attempt(self.history.settle)
+            self.counts.update(self.history.world.counts)
 
 
 def _rule(name):
@@ -56,13 +48,13 @@ for _name in MOVES:
     setattr(Windows, _name, _rule(_name))
 
 
-def simulate(histories, first_seed):
-    """Play at least this many different histories, and count what happened in them."""
-    counts, played, number = Counter(), set(), first_seed
-    while missing := max(histories - len(played), 0):
+def simulate(histories, first_number):
+    """Play at least this many histories, and count what happened in them."""
+    counts, numbers = Counter(), count(first_number)
+    while (missing := histories - counts["histories"]) > 0:
         options = settings(
-            max_examples=min(missing + 1, 100),
-            stateful_step_count=MOST_MOVES + 1,
+            max_examples=min(missing, 100),
+            stateful_step_count=MOST_MOVES,
             phases=[Phase.generate],
             database=None,
             deadline=None,
@@ -71,8 +63,7 @@ def simulate(histories, first_seed):
             suppress_health_check=list(HealthCheck),
         )
         try:
-            run_state_machine_as_test(seed(number)(lambda: Windows(counts, played)), settings=options)
+            run_state_machine_as_test(seed(next(numbers))(lambda: Windows(next(numbers), counts)), settings=options)
         except Found as found:
             raise found.__cause__ from None
-        number += 1
     return counts

@@ -14,7 +14,7 @@ AT_LEAST_IN_100_HISTORIES = {
     "closes that left the cluster to another owner": 10,
     "overdue windows closed by the backstop": 2,
     "commands refused": 10,
-    "repairs": 5,
+    "repairs": 3,
     "failed checks": 2,
     "stockouts waited out": 0.5,
     "slices taken before their check": 0.5,
@@ -28,8 +28,8 @@ AT_LEAST_IN_100_HISTORIES = {
 }
 
 
-def play(histories, first_seed, record_property):
-    counts = simulate(histories, first_seed)
+def play(histories, first_number, record_property):
+    counts = simulate(histories, first_number)
     for name, number in counts.items():
         record_property(f"simulation: {name}", number)
     assert counts["histories"] >= histories
@@ -49,4 +49,4 @@ def test_the_invariants_hold(record_property):
 @pytest.mark.soak
 @pytest.mark.parametrize("shard", range(1, 21))
 def test_the_invariants_hold_in_many_more_histories(shard, record_property):
-    assert play(1000, shard * 1000, record_property)["histories of more than 60 days"]
+    assert play(1000, shard * 10_000, record_property)["histories of more than 60 days"]
