@@ -11,29 +11,26 @@ from tests.simulation.history import MOVES, History
 MOST_MOVES = 10
 
 
-class Found(BaseException):
-    """Carries a failure past Hypothesis, which would play it again. The history's own seed does that."""
-
-
 class Windows(RuleBasedStateMachine):
     """Hypothesis chooses the moves. Their details follow from the history's number, so no two histories are alike."""
 
-    def __init__(self, number, counts):
+    def __init__(self, number, counts, failures):
         super().__init__()
-        self.history, self.counts = History(number), counts
+        self.history, self.counts, self.failures = History(number), counts, failures
 
     def attempt(self, function, *arguments):
+        """Keep a failure from Hypothesis, which would try to repeat it under another number. Its seed repeats it."""
         try:
-            function(*arguments)
+            if not self.failures:
+                function(*arguments)
         except Exception as error:
-            history, self.history = self.history, None
-            error.add_note(f"Seed {history.seed}. To replay it: python -m tests.simulation.history {history.seed}")
-            raise Found from error
+            name = self.history.seed
+            error.add_note(f"Seed {name}. To replay it: python -m tests.simulation.history {name}")
+            self.failures.append(error)
 
     def teardown(self):
-        if self.history:
-            self.attempt(self.history.settle)
-            self.counts.update(self.history.world.counts)
+        self.attempt(self.history.settle)
+        self.counts.update(self.history.world.counts)
 
 
 def _rule(name):
@@ -50,10 +47,10 @@ for _name in MOVES:
 
 def simulate(histories, first_number):
     """Play at least this many histories, and count what happened in them."""
-    counts, numbers = Counter(), count(first_number)
+    counts, failures, numbers = Counter(), [], count(first_number)
     while (missing := histories - counts["histories"]) > 0:
         options = settings(
-            max_examples=min(missing, 100),
+            max_examples=min(missing, 25),
             stateful_step_count=MOST_MOVES,
             phases=[Phase.generate],
             database=None,
@@ -62,8 +59,8 @@ def simulate(histories, first_number):
             verbosity=Verbosity.quiet,
             suppress_health_check=list(HealthCheck),
         )
-        try:
-            run_state_machine_as_test(seed(next(numbers))(lambda: Windows(next(numbers), counts)), settings=options)
-        except Found as found:
-            raise found.__cause__ from None
+        machine = seed(next(numbers))(lambda: Windows(next(numbers), counts, failures))
+        run_state_machine_as_test(machine, settings=options)
+        if failures:
+            raise failures[0]
     return counts
