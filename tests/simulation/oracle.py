@@ -264,6 +264,6 @@ class Oracle:
     def check_settled(self):
         """Nothing has gone wrong for hours."""
         now = self.clock.now
-        if not any(now >= booking.start - STAGE_BEFORE or booking.has_begun for booking in self.bookings.values()):
-            owners = {pool.owner for pool in self.cloud.pools.values()}
-            require(WINDOWS not in owners, 1, "every window is closed, and these remain:", self.cloud.pools)
+        owners = {pool.owner for pool in self.cloud.pools.values()}
+        if not any(now >= one.start - STAGE_BEFORE or one.has_begun or one in owners for one in self.bookings.values()):
+            require(WINDOWS not in owners, 1, "every window is closed, and these remain:", *self.cloud.pools)
