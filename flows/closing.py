@@ -82,7 +82,7 @@ async def _close(phase: WindowRun, wait: bool, idle: bool) -> Summary:
     deadline = time.monotonic() + scaled(3600, at_least=120)
     while rounds < ROUNDS:
         try:
-            is_due = await phase.look("close")
+            due = await phase.look("close")
         except NothingToDo:
             if not rounds:
                 raise
@@ -90,10 +90,17 @@ async def _close(phase: WindowRun, wait: bool, idle: bool) -> Summary:
             return summary.model_copy(update={"status": "down"})
         if not phase.window.is_due_to_close(now()):
             raise NothingToDo(f"Window {phase.window.id} is {phase.window.state}, and its close is not due.")
-        if is_due or (idle and not rounds):
-            rounds += 1
+        is_all_gone = bool(due) and isinstance(due[0], Close)
+        if is_all_gone and not wait and phase.window.state == "closing":
+            return summary
+        if due or (idle and not rounds):
             with suppress(NothingToDo):
-                await phase.work("close", partial(_perform, phase, summary), idle=idle)
+                if rounds and is_all_gone:
+                    # Only the record is left to write, and asking for the lock would stop the next window's opening.
+                    await _record_close(phase, summary)
+                else:
+                    await phase.work("close", partial(_perform, phase, summary), idle=idle)
+            rounds += 1
             if summary.status != "closing":
                 return summary
         elif not (wait or phase.unreadable):
@@ -104,6 +111,12 @@ async def _close(phase: WindowRun, wait: bool, idle: bool) -> Summary:
             # The next window must not wait for the lock while Google deletes this one's machines.
             await asyncio.sleep(scaled(5, 0.2))
     raise CloudError(f"its machines are not seen to be gone: {phase.unreadable or 'GKE still lists them'}")
+
+
+async def _record_close(phase: WindowRun, summary: Summary) -> None:
+    # Anything else that has become due is begun again under the lock.
+    if (begun := await phase.begin("close")) and isinstance(begun[0].action, Close):
+        await _perform(phase, summary, begun)
 
 
 async def _perform(phase: WindowRun, summary: Summary, begun: list[Begun]) -> None:

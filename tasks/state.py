@@ -8,10 +8,9 @@ from hightide.resources.base import Resource
 from hightide.resources.bucket import StateBucket
 from hightide.resources.inventory import as_created
 from hightide.resources.loop import Outcome
-from hightide.resources.node_pool import NodePool
 from hightide.session import Session
 from hightide.spec.loading import as_data
-from hightide.spec.slices import slices
+from hightide.spec.slices import UNCHOSEN, slices
 from hightide.state.record import CLUSTER, USER, Record, WindowRecord
 from hightide.tasks.options import IDEMPOTENT
 
@@ -33,7 +32,7 @@ async def create_state_bucket(session: Session) -> Outcome:
 async def record_plan(session: Session, plan: Plan) -> None:
     """Record the configuration and what is about to be created, so that it is known even after a crash."""
     created = {resource.key: as_created(resource) for resource in plan.resources if not resource.attached}
-    config, known = as_data(session.config), set(session.state.record.created)
+    config = as_data(session.config)
     pools = [*(step.slice.name for step in plan.node_pools), *[CLUSTER] * bool(plan.cluster)]
 
     def edit(record: Record) -> None:
@@ -42,9 +41,16 @@ async def record_plan(session: Session, plan: Plan) -> None:
         record.owners = dict.fromkeys(pools, session.window.id if session.window else USER) | record.owners
 
     def own(window: WindowRecord) -> None:
-        # A pool that has left the configuration stays the window's until it is gone.
-        window.slices = {name: chips for name, chips in window.slices.items() if NodePool(name).key in known}
-        window.own(slices(session.config, plan.naming))
+        paid = [slice_ for slice_ in slices(session.config, plan.naming) if slice_.pool.is_paid_capacity]
+        names = [slice_.name for slice_ in paid]
+        # A slice gets its name with its sub-block, and keeps the time that it has waited for one.
+        for old in [name for name in window.slices if UNCHOSEN in name and name not in names]:
+            pool = old.partition(UNCHOSEN)[0]
+            chosen = (slice_.name for slice_ in paid if slice_.pool.name == pool and slice_.name not in window.slices)
+            window.rename(old, next(chosen, old))
+        window.slices = {name: chips for name, chips in window.slices.items() if name in names or UNCHOSEN not in name}
+        window.own(paid)
+        window.dropped = [name for name in window.slices if name not in names]
 
     session.state.note(edit)
     session.edit_window(session.window, own)

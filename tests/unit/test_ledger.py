@@ -267,3 +267,8 @@ def test_the_ledger_adds_up(events, now, state, watched, unreserved):
     trouble = lost_to("late", "waiting", "dead", "repairing", "unknown", "absent")
     assert trouble <= sum(one.chip_hours for one in found.incidents) <= trouble + lost_to("starting", "validating")
     assert of_report(report(found))
+
+
+def test_a_slice_that_was_added_in_mid_window_is_counted_from_then():
+    found = ledger({"added": [(6, "starting"), (7, "usable")]}, wanted_since={"added": at(6)})
+    assert (found.paid_chip_hours, found.lost_chip_hours, found.incidents) == (4 * 8, {"starting": 8}, [])

@@ -25,11 +25,15 @@ def reservation(google: Google, path: ReservationPath, zone: str) -> Json | None
     return google.find(compute("Reservations"), "get", project=path.project, zone=zone, reservation=path.name)
 
 
+def future_reservation(google: Google, project: str, zone: str, name: str) -> Json | None:
+    return google.find(compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=name)
+
+
 def future_of(google: Google, config: Config, text: str) -> Json:
     """Return the future reservation that `window.future_reservation` names."""
     path = ReservationPath.parse(text)
     project, zone = path.project or config.project, path.zone or config.zone
-    future = google.find(compute("FutureReservations"), "get", project=project, zone=zone, future_reservation=path.name)
+    future = future_reservation(google, project, zone, path.name)
     if future is None:
         raise HightideError(f"{project} has no future reservation {path.name} in {zone}.")
     return future

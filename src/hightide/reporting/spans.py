@@ -52,8 +52,12 @@ def counted_until(window: WindowRecord, now: datetime) -> datetime:
 def spans_of(window: WindowRecord, name: str, now: datetime) -> list[Span]:
     """Return a slice's spans, which leave no gap. Those of events before the start have no length."""
     until, reserved = counted_until(window, now), name not in window.unreserved
-    spans = [Span(state="late", start=window.start, end=until, paid=reserved)]
-    for event in _events(window, name, now):
+    events, added = _events(window, name, now), window.wanted_since.get(name, window.start)
+    # A slice that was added in mid-window was not missed before that.
+    start = window.start if events and events[0].time < added else min(max(added, window.start), until)
+    spans = [Span(state="gone", start=window.start, end=start, paid=False)] * (start > window.start)
+    spans.append(Span(state="late", start=start, end=until, paid=reserved))
+    for event in events:
         if event.time > until:
             break
         before = spans[-1]

@@ -11,13 +11,14 @@ Frozen = Callable[[str], Config | None]
 """Reads a frozen configuration by its name."""
 
 
-def migrate(record: Record, frozen: Frozen, now: datetime) -> Record:
+def migrate(record: Record, frozen: Frozen, written: datetime) -> Record:
+    """Bring a record up to date. It goes by when that was `written`, so that every reading gives the same."""
     if record.format == 1:
-        _from_1(record, frozen, now)
+        _from_1(record, frozen, written)
     return record
 
 
-def _from_1(record: Record, frozen: Frozen, now: datetime) -> None:
+def _from_1(record: Record, frozen: Frozen, written: datetime) -> None:
     """Format 1 kept a window's settings only in its configuration, and had neither owners nor recurrences."""
     record.format = 2
     for window in record.windows.values():
@@ -29,7 +30,7 @@ def _from_1(record: Record, frozen: Frozen, now: datetime) -> None:
             if window.timeline and all(event.time > window.start for event in window.events(name))
         ]
     for window in record.unfinished:
-        window.booked = now
+        window.booked = written
         window.prepared = window.state != "scheduled"
         window.was_ready = window.alerted.get("health") in ("ready", "repaired") or window.opened
         window.repairs.pop("(opening)", None)

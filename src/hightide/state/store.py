@@ -7,11 +7,12 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import TypeVar
 
 from hightide.cloud.connection import Connection
 from hightide.cloud.errors import CloudError, Conflict, HightideError, LockLost, Transient
-from hightide.cloud.storage import Storage
+from hightide.cloud.storage import Storage, StoredObject
 from hightide.spec.config import Config
 from hightide.spec.loading import as_frozen, from_frozen, frozen_name
 from hightide.state.lock import LEASE_SECONDS, SHORTEST_LEASE_SECONDS, Lock
@@ -32,14 +33,14 @@ def folder_of(project: str, name: str) -> str:
     return f"hightide/{project}/{name}"
 
 
-def parse_record(content: bytes, frozen: Frozen) -> Record:
+def parse_record(content: bytes, written: datetime, frozen: Frozen) -> Record:
     """Read a stored record of any format up to today's. A damaged one raises ValueError."""
     data = json.loads(content)
     if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
         raise NewerRecord(
             f"The record has format {data['format']}, and this hightide knows up to {FORMAT}. Upgrade hightide."
         )
-    return migrate(Record.model_validate(data), frozen, now())
+    return migrate(Record.model_validate(data), frozen, written)
 
 
 class State:
@@ -71,7 +72,7 @@ class State:
         with self._turn:
             stored = self._storage.read(self.bucket, self._name)
             try:
-                record, self._damaged = self._parse(stored.content) if stored else Record(), None
+                record, self._damaged = self._parse(stored) if stored else Record(), None
             except (ValueError, RecursionError):
                 if self._damaged is None:
                     log.warning(
@@ -160,16 +161,18 @@ class State:
             return record
         # Format 1 had a copy of each window.
         names = self._storage.names(self.bucket, f"{self.folder}/bookings/")
-        windows = [self._open(WindowRecord.model_validate_json, name) for name in names]
-        return migrate(Record(format=1, windows={one.id: one for one in windows if one}), self.frozen, now())
+        copies = (self._open(lambda stored: WindowRecord.model_validate_json(stored.content), name) for name in names)
+        windows = {window.id: window for window in copies if window}
+        first_start = min((window.start for window in windows.values()), default=now())
+        return migrate(Record(format=1, windows=windows), self.frozen, first_start)
 
-    def _parse(self, content: bytes) -> Record:
-        return parse_record(content, self.frozen)
+    def _parse(self, stored: StoredObject) -> Record:
+        return parse_record(stored.content, stored.updated, self.frozen)
 
-    def _open(self, parse: Callable[[bytes], T], name: str) -> T | None:
+    def _open(self, parse: Callable[[StoredObject], T], name: str) -> T | None:
         stored = self._storage.read(self.bucket, name)
         try:
-            return parse(stored.content) if stored else None
+            return parse(stored) if stored else None
         except (ValueError, RecursionError):
             log.warning("gs://%s/%s is damaged; going on without it.", self.bucket, name)
             return None
@@ -200,7 +203,9 @@ class State:
         self._storage.write(self.bucket, self._frozen_path(frozen_name(config)), as_frozen(config))
 
     def frozen(self, name: str) -> Config | None:
-        if name not in self._frozen and (config := self._open(from_frozen, self._frozen_path(name))):
+        if name not in self._frozen and (
+            config := self._open(lambda stored: from_frozen(stored.content), self._frozen_path(name))
+        ):
             self._frozen[name] = config
         return self._frozen.get(name)
 

@@ -41,6 +41,7 @@ class WindowRun:
     window: WindowRecord
     unreadable: str = ""
     """Why GKE could not be read at the last look."""
+    _cluster_id: str | None = None
 
     @classmethod
     async def of(cls, session: Session, window_id: str, booking: str | None = None) -> Self:
@@ -186,7 +187,8 @@ class WindowRun:
             labels, self.unreadable = observe.labels_of(pools) | others, ""
         except HightideError as error:
             self.unreadable = str(error)
-        if CLUSTER not in (pools or {}):
+        if pools is not None and (cluster_id := pools.get(CLUSTER, {}).get("id")) != self._cluster_id:
+            self._cluster_id = cluster_id
             session.cloud.forget_cluster()
         deleting = [name for name, pool in (pools or {}).items() if pool.get("status") == "STOPPING"]
         observed = Observed(labels, deleting, speed=session.cloud.connection.speed)

@@ -170,7 +170,7 @@ def test_an_object_that_fails_its_checksum_is_read_again(google, monkeypatch):
 def test_unattended_a_refused_update_is_left_out_unless_it_adds_nodes(google):
     async def in_a_phase(config):
         window = WindowRecord(id="night", booking="1", start=now(), end=now() + timedelta(hours=8))
-        session = rig.session_of(config).for_window(window, config)
+        session = rig.session_of(config).for_window(window, config, unattended=True)
         async with session.locked("open"):
             return await provision(session, google_cloud_only(await plan_opening(session)))
 

@@ -1,16 +1,18 @@
 """Records keep opening. `records/` has one that a real run wrote in each format; never edit or remove those."""
 
+import asyncio
 import json
 from pathlib import Path
 
 import pytest
 
+from hightide.flows.closing import close_overdue
 from hightide.planning.inputs import graph_inputs
 from hightide.resources.fields import differences
 from hightide.resources.graph import build_graph
 from hightide.resources.inventory import as_created, from_created
 from hightide.spec.config import Config
-from hightide.state.record import FORMAT
+from hightide.state.record import FORMAT, now
 from hightide.state.store import NewerRecord, parse_record
 from tests import rig
 from tests.sandbox.reliability.harness import COMMANDS, Wire, empty, finish
@@ -23,7 +25,7 @@ def sample(number):
 
 
 def opened(number):
-    return parse_record(sample(number), lambda name: None)
+    return parse_record(sample(number), now(), lambda name: None)
 
 
 def store(config, content):
@@ -86,3 +88,22 @@ def test_a_newer_format_is_refused_before_any_write(google):
             Wire(rig.session_of(config)).play(command)
     assert (rig.writes(google.requests()), stored(config)) == (earlier, newer)
     assert not rig.session_of(config).state.lock("test").is_held()
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_window_of_format_1_is_closed_with_or_without_its_record(google, lost):
+    objects = json.loads(Path(__file__).with_name("records").joinpath("format-1-open.json").read_text())
+    config = Config.model_validate(objects["record.json"]["config"] | {"window": None})
+    empty(google)
+    finish(config, "up")
+    session = rig.session_of(config)
+    session.cloud.storage.delete(session.state.bucket, f"{session.state.folder}/record.json")
+    for name, content in objects.items():
+        if not (lost and name == "record.json"):
+            # The sample's window is moved into the past, whenever this runs.
+            text = json.dumps(content).replace("2026-12-29T", "2026-12-01T")
+            session.cloud.storage.write(session.state.bucket, f"{session.state.folder}/{name}", text)
+    assert session.state.commit(lambda record: None).format == FORMAT
+    assert asyncio.run(close_overdue(session)).status == "down"
+    assert rig.kinds(google) == {"bucket", "service_account"}
+    assert [window["state"] for window in stored(config)["windows"].values()] == ["closed"]
