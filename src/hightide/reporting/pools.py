@@ -59,7 +59,9 @@ async def read_slices(session: Session, unreadable: str, is_busy: bool) -> Slice
             continue
         found.states.append(status := slice_status(health, wanted[name], nodes[name], verdict, window))
         found.checks += verdict.checks if verdict and verdict.basis == health.facts.basis else []
-        if not health.is_ready:
+        if health.state == "waiting" and not (wanted[name] or health.facts.scales or name in others):
+            status.next = "Nothing, until its pool is given a size above 0 nodes."
+        elif not health.is_ready:
             peers = [other for other in healths if window and other.name in window.slices]
             is_alike = all_fail_alike(peers) and not (window and window.repairs_alike)
             status.next = next_step(health, window, is_alike, now(), speed)

@@ -13,6 +13,7 @@ from hightide.session import Session
 from hightide.state.record import Check
 from hightide.windows.observe import read_health
 from hightide.windows.timetable import Phase
+from hightide.windows.words import some
 
 _EXIT_STATUS = {"failed": 1, "degraded": 3, "incomplete": 3}
 
@@ -124,11 +125,15 @@ def lines(outcomes: Mapping[str, Outcome]) -> list[Line]:
 
 async def summarize_run(session: Session, plan: Plan, outcomes: Mapping[str, Outcome]) -> Summary:
     """Sum up a plan's run, with the judge's word on each paid slice that no step has failed."""
-    passed = [
-        step
-        for step in plan.device_counts
-        if outcomes[step.key].ok and step.slice.pool.is_paid_capacity and (step.slice.nodes or step.slice.pool.scales)
-    ]
+    paid = [step for step in plan.device_counts if outcomes[step.key].ok and step.slice.pool.is_paid_capacity]
+    empty = [step.slice.name for step in paid if not (step.slice.nodes or step.slice.pool.scales)]
+    summary = await _judged(session, plan, outcomes, [step for step in paid if step.slice.name not in empty])
+    if empty:
+        summary.notes.append(f"No machine runs in {some(empty)}, whose size is 0 nodes, so nothing was checked there.")
+    return summary
+
+
+async def _judged(session: Session, plan: Plan, outcomes: Mapping[str, Outcome], passed: list[SliceStep]) -> Summary:
     if not passed:
         return summarize(plan, outcomes)
     await session.save()

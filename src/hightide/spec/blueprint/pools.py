@@ -18,6 +18,10 @@ from hightide.spec.pool import MAX_NODE_POOLS, MachineType, Pool
 from hightide.spec.values import Count, Json, Text
 
 _TCP_BUFFERS = {"net.ipv4.tcp_rmem": "4096 87380 16777216", "net.ipv4.tcp_wmem": "4096 16384 16777216"}
+_REAL_SIZE = (
+    "give the pool its real size, and `schedule` starts its nodes when the window opens, or `up` at once. "
+    "The size is `static_node_count`, or without that the hosts of its `tpu_topology`; a count of 0 stays 0"
+)
 
 
 class Reservation(Model):
@@ -95,7 +99,7 @@ class NodePool(Settings):
     dranet_device_class_name: Text = "mrdma.google.com"
     dranet_allocation_mode: Text = "All"
     install_gpu_direct_manifests: bool = True
-    is_reservation_active: bool = ignored("the window decides when nodes start", True)
+    is_reservation_active: bool = ignored(_REAL_SIZE, True)
     run_workload_script: bool = ignored("no sample workload is written", False)
     timeout_create: Any = ignored(TIMEOUT)
     timeout_update: Any = ignored(TIMEOUT)
