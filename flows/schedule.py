@@ -27,7 +27,7 @@ from hightide.deployments.parameters import (
 from hightide.deployments.runs import sync_runs
 from hightide.deployments.workers import why_no_worker, worker_has_personal_login
 from hightide.flows.phases import PERSONAL_LOGIN
-from hightide.reporting.summary import Booked, Schedule
+from hightide.reporting.summary import Booked, Phase, Schedule
 from hightide.session import Session
 from hightide.spec.config import Config
 from hightide.spec.storage import LustreVolume
@@ -99,12 +99,15 @@ async def book_window(
     change = await commit(session, command)
     await sync_runs(session, adopt=True)
 
-    notes = [*change.notes, *_staging_warnings(session.config, change.windows[0])]
+    notes = [*change.notes, *staging_warnings(session.config, change.windows[0])]
     if not settings.alerts.notify:
         notes.append("Nobody will be alerted: `window.alerts.notify` names no block.")
     if no_worker := await why_no_worker():
         notes.append(f"The window is booked, but nothing will run it. {no_worker}")
-    windows = [Booked(id=one.id, pools=list(one.slices), phases=timetable(one, now())) for one in change.windows]
+    windows = [
+        Booked(id=one.id, pools=list(one.slices), phases=[Phase(**phase._asdict()) for phase in timetable(one, now())])
+        for one in change.windows
+    ]
     return Schedule(status="scheduled", preflight=findings, notes=notes, windows=windows, no_worker=no_worker)
 
 
@@ -117,7 +120,7 @@ async def _preflight(session: Session, wanted: list[Occasion]) -> list[Check]:
     return findings
 
 
-def _staging_warnings(config: Config, window: WindowRecord) -> list[str]:
+def staging_warnings(config: Config, window: WindowRecord) -> list[str]:
     ahead = max(min(window.terms.stage_before, window.start - now()), timedelta(0))
     has_lustre = any(isinstance(volume, LustreVolume) and not volume.existing for volume in config.storage)
     what, needed = ("Lustre", _STAGING_LUSTRE) if has_lustre else ("The cluster", _STAGING)

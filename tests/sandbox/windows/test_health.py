@@ -115,7 +115,8 @@ def test_a_check_that_could_not_pull_its_image_is_repeated_on_the_same_nodes(san
 
 def test_a_job_on_a_slice_that_failed_its_check_does_not_make_it_ready(sandbox):
     sandbox.play({"hosts": [{"fault": "wrong-sum"}]})
-    assert up(config := config_of(), skip_preflight=True).status == "failed"
+    config = config_of()
+    assert up(config, skip_preflight=True).status == "failed"
     job = start_pod(config, "train")
     for summary in validate(config), up(config, skip_preflight=True):
         assert (summary.status, "all-reduce" in checks_of(summary, "device-count")["train"].reason) == ("failed", True)
