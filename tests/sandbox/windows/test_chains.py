@@ -2,14 +2,16 @@
 
 import asyncio
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
+
+import pytest
 
 from hightide.flows.preflight import repeat_preflight
 from hightide.spec.loading import Source, as_data, load
 from hightide.state.record import now
 from hightide.tasks.preflight import preflight_summary
 from hightide.windows.committing import for_next_window
-from tests.rig import config_of, must_be_up, session_of
+from tests.rig import config_of, must_be_up, session_of, status
 from tests.sandbox.windows.rig import ONE, QUICKLY, Window, book, plan_of
 
 WEEK = timedelta(days=7)
@@ -23,9 +25,9 @@ def flagged(config, name):
     return load(Source(json.dumps(as_data(config), indent=1), window={"future_reservation": name})).config
 
 
-def play_weeks(sandbox, start):
+def play_weeks(sandbox, start, lasting=WEEK):
     shape = {"zone": "us-central1-c", "machine_type": ONE[0]["machine_type"], "hosts": 2, "future": True}
-    times = [{"start": start + index * WEEK, "end": start + (index + 1) * WEEK} for index in range(2)]
+    times = [{"start": start + index * lasting, "end": start + (index + 1) * lasting} for index in range(2)]
     sandbox.play({"reservations": [shape | {"name": f"week{n}"} | one for n, one in enumerate(times, 1)]})
 
 
@@ -78,3 +80,29 @@ def test_a_window_moves_with_its_future_reservation_and_says_so_once(google):
     assert window.alert_kinds == ["moved"]
     assert f"{later:%Y-%m-%d %H:%M}" in window.alerts[0][1]
     assert [again.id for again in book(window.config)] == [window.id]
+
+
+def no_upgrades_until(sandbox):
+    (cluster,) = (one["body"] for one in sandbox.snapshot().values() if one["kind"] == "cluster")
+    (exclusion,) = cluster["maintenancePolicy"]["window"]["maintenanceExclusions"].values()
+    return datetime.fromisoformat(exclusion["endTime"])
+
+
+@pytest.mark.soak
+def test_upgrades_are_held_off_for_as_long_as_a_reservation_that_moves_or_grows_lasts(sandbox):
+    play_weeks(sandbox, in_hours(2))
+    window = Window(config := first_file())
+    assert window.stage().status == "staged"
+    play_weeks(sandbox, start := in_hours(1))
+    window.run(lambda phase: phase.look("preflight"))
+    assert window.stage().status == "staged"
+    assert (no_upgrades_until(sandbox), status(config).problems) == (start + WEEK, [])
+
+    play_weeks(sandbox, start := in_hours(-1))
+    window.run(lambda phase: phase.look("preflight"))
+    assert window.open().status == "ready"
+    play_weeks(sandbox, start, lasting=2 * WEEK)
+    window.run(lambda phase: phase.look("watch"))
+    assert window.open().status == "ready"
+    assert no_upgrades_until(sandbox) == start + 2 * WEEK
+    assert window.alert_kinds == ["staging", "moved", "moved", "ready", "moved"]
