@@ -19,7 +19,7 @@ from hightide.windows.actions import (
     Stage,
 )
 from hightide.windows.alerts import alerts
-from hightide.windows.health import Facts, judge
+from hightide.windows.health import Facts, Health, judge
 from hightide.windows.upkeep import HEARTBEAT, is_time_to_retry, marks, upkeep
 from hightide.windows.words import in_utc
 
@@ -82,7 +82,7 @@ def _keep_open(record: Record, window: WindowRecord, observed: Observed, now: da
     if window.watched is None or now - window.watched >= HEARTBEAT:
         yield Note(window.id, now, {"watched": now})
     has_tried = window.opened or OPENING in window.tries
-    yield from alerts(window, healths, observed.jobs.get(window.id), has_tried, now, speed)
+    yield from alerts(window, [_for_work(record, one) for one in healths], observed.jobs.get(window.id), has_tried, now, speed)
     if pools is None:
         return
     if CLUSTER not in pools and window.opened:
@@ -98,6 +98,13 @@ def _keep_open(record: Record, window: WindowRecord, observed: Observed, now: da
     if has_tried and CLUSTER in pools:
         ours = [health for health in healths if health.name not in pools or record.owner_of(health.name) == window.id]
         yield from upkeep(record, window, ours, now, speed)
+
+
+def _for_work(record: Record, health: Health) -> Health:
+    """A sound slice that Kueue admits no jobs to is not usable yet."""
+    if health.state == "ready" and health.name not in record.released:
+        return Health(health.facts, "starting", "release", "it is not released for work yet")
+    return health
 
 
 def _end(record: Record, window: WindowRecord, observed: Observed, now: datetime) -> Iterator[Action]:

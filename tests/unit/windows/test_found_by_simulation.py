@@ -15,6 +15,7 @@ from tests.unit.windows.records import (
     book,
     carry_out,
     config,
+    facts,
     labels,
     look,
     make_ready,
@@ -79,6 +80,15 @@ def test_the_second_window_of_a_replaced_chain_does_not_use_the_users_pool():
     record = commands.up(change.record, config(None, "gpu"), True, labels(record), at(40)).record
     with pytest.raises(Refused, match="another owner"):
         schedule(record, chain("tpu gpu", change.windows[0].id), labels(record), at(50))
+
+
+def test_a_slice_whose_host_returns_is_called_repaired_only_once_it_is_released():
+    record, well = opened(), [facts(), facts("tpu-1")]
+    release = record.released["tpu-0"]
+    carry_out(record, look(record, 60, [facts(missing="a node"), facts("tpu-1")]))
+    assert told(look(record, 70, well)) == ["Check tpu-0"]
+    record.released["tpu-0"] = release
+    assert told(look(record, 71, well)) == ["alert repaired"]
 
 
 def replace(ahead, now):
