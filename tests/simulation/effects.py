@@ -100,6 +100,7 @@ class Tasks:
         self.plan, self.window_id, self.owner = plan, window.id if window else "", owner
         self.slices = {one.name: one for one in plan.paid(window.suffix if window else "")} if plan else {}
         self.taken_over = {}
+        self.users_had = [name for name, pool in self.cloud.pools.items() if pool.owner in (USER, EITHER)]
 
     def existing(self, names):
         return [self.cloud.pools[name] for name in names if name in self.cloud.pools]
@@ -112,7 +113,7 @@ class Tasks:
         if slice_ is None and self.owner is USER:
             owner = EITHER if name in self.taken_over else USER
         elif slice_ is None:
-            owner = EITHER if owner is USER else WINDOWS
+            owner = EITHER if owner is USER or name in self.users_had else WINDOWS
         return self.cloud.create(name, self.window_id, owner, slice_)
 
     def wait_for(self, names):

@@ -130,8 +130,9 @@ def _succeed(world, replaced, new):
         oracle.hand_over(old, successor or USER)
         if successor:
             world.counts["windows replaced"] += 1
-            for name in ("has_begun", "has_opened", "paused", "repairs", "told", "seen_well"):
+            for name in ("has_begun", "has_opened", "paused", "repairs", "told"):
                 setattr(successor, name, getattr(old, name))
+            successor.seen_well = dict.fromkeys(old.told, old.start) | old.seen_well
         else:
             _share_cluster(world)
     oracle.bookings.update({booking.id: booking for booking in new})
