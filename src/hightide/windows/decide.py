@@ -82,7 +82,8 @@ def _keep_open(record: Record, window: WindowRecord, observed: Observed, now: da
     if window.watched is None or now - window.watched >= HEARTBEAT:
         yield Note(window.id, now, {"watched": now})
     has_tried = window.opened or OPENING in window.tries
-    yield from alerts(window, [_for_work(record, one) for one in healths], observed.jobs.get(window.id), has_tried, now, speed)
+    for_work = [_for_work(record, health) for health in healths]
+    yield from alerts(window, for_work, observed.jobs.get(window.id), has_tried, now, speed)
     if pools is None:
         return
     if CLUSTER not in pools and window.opened:
