@@ -191,10 +191,13 @@ class Oracle:
             is_true = now - since > 7 * MINUTE or (booking and (now > booking.end or name == NOT_READY))
             require(is_true, 4, name, "of", window_id, "is a false alarm")
 
-    def see(self, booking, time, can_tell):
-        """A run looks at the slices. From now on an alert about the whole window no longer speaks for each."""
+    def see(self, booking, time, can_tell, is_at_rest):
+        """A run looks at the slices. From now on an alert about the whole window no longer speaks for each.
+
+        One about a slice stands until the watch finds the slice well, and has nothing left to say or to do about it.
+        """
         if booking.is_open(time) and time > booking.start:
-            ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready]
+            ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready and is_at_rest]
             booking.seen_well.update({stem: time for stem in ready if stem not in booking.unusable})
             if can_tell and booking.told.pop("", None):
                 for stem, since in booking.unusable.items():

@@ -47,6 +47,7 @@ class Phase:
         self.world, self.clock, self.cloud, self.oracle = world, world.clock, world.cloud, world.oracle
         self.process, self.flow, self.id, self.in_use = process, flow, window_id, in_use
         self.job, self.shown, self.idle_looks, self.is_done = None, None, 0, False
+        self.is_at_rest = False
 
     def run(self):
         while (window := self._window()) and not self.is_done:
@@ -113,7 +114,9 @@ class Phase:
             elif isinstance(action, Mark) and action.events[-1].state == "usable":
                 self.oracle.check_ready(action.events[-1].slice)
         if observed.slices:
-            self.oracle.see(booking, self.clock.now, can_tell=self.flow == "watch" and not self.cloud.faults)
+            can_tell = self.flow == "watch" and not self.cloud.faults
+            self.is_at_rest = can_tell and all(isinstance(action, Note) for action in actions)
+            self.oracle.see(booking, self.clock.now, can_tell, self.is_at_rest)
         return actions, observed
 
     def _note(self, actions, decided_on, observed):
@@ -190,7 +193,7 @@ class Phase:
                 beat = now - (now - since) % HEARTBEAT
                 turns.note(self.world.record, [Note(self.id, beat, {"watched": beat})], was)
                 if booking := self.oracle.bookings.get(self.id):
-                    self.oracle.see(booking, beat, can_tell=False)
+                    self.oracle.see(booking, beat, can_tell=False, is_at_rest=self.is_at_rest)
                 if now < until:
                     self.world.match_runs()
 
