@@ -9,9 +9,9 @@ from hightide.windows.upkeep import HEARTBEAT
 from tests.simulation import effects
 from tests.simulation.clock import LOOK_EVERY, MINUTE, NEVER, SECOND, Doze, Failed, Process
 
-IDLE_PAUSES = [minutes * MINUTE for minutes in (2, 6, 13, 21)]
-"""Between looks that find nothing due while a slice is unwell. What falls due stays due, so a later look only delays
-it; and no timer of `decide` is longer than the last pause, so after that only a change can make something due."""
+IDLE_LOOKS = [minutes * MINUTE for minutes in (2, 8, 21, 42)]
+"""When the watch looks at an unwell slice, after the last change. What falls due stays due, so a later look only delays
+it; and no timer of `decide` is longer than 20 minutes, so after the last look only a change can make something due."""
 
 
 def run_phase(world, process, flow, window_id):
@@ -46,8 +46,8 @@ class Phase:
     def __init__(self, world, process, flow, window_id, in_use=None):
         self.world, self.clock, self.cloud, self.oracle = world, world.clock, world.cloud, world.oracle
         self.process, self.flow, self.id, self.in_use = process, flow, window_id, in_use
-        self.job, self.shown, self.idle_looks, self.is_done = None, None, 0, False
-        self.is_at_rest = False
+        self.job, self.shown, self.idle_since = None, None, world.clock.now
+        self.is_done = self.is_at_rest = False
 
     def run(self):
         while (window := self._window()) and not self.is_done:
@@ -165,14 +165,13 @@ class Phase:
             self.shown = shown
             self.world.match_runs()
         if has_noted:
-            self.idle_looks = 0
+            self.idle_since = now
             return LOOK_EVERY
         troubles = [since for name in window.wanted if (since := window.unusable_since(name))]
         if troubles or not window.opened or window.tries:
             alerts_due = [since + wait for since in troubles for wait in (alerts.BLIND_AFTER, alerts.SLOW_AFTER)]
-            pauses = [now + pause for pause in IDLE_PAUSES[self.idle_looks :][:1]]
-            until = min([until, *pauses, *(time for time in alerts_due if time > now)])
-        self.idle_looks += 1
+            looks = [self.idle_since + wait for wait in IDLE_LOOKS]
+            until = min([until, *(time for time in [*looks, *alerts_due] if time > now)])
         return self._doze(window, until)
 
     def _doze(self, window, until):
@@ -186,7 +185,7 @@ class Phase:
 
         def catch_up():
             now = self.clock.now
-            self.idle_looks *= now >= until
+            self.idle_since = now if now < until else self.idle_since
             if silent:
                 silent.is_carried = False
             if now - since >= HEARTBEAT:
