@@ -258,7 +258,12 @@ class Oracle:
         closes = {run.window: run.time for run in runs if run.name == "close" and run.state != "ended"}
         for series in self.series:
             start = series.next_start(now)
-            booked = [one for one in self.bookings.values() if one.start == start and one.id in closes]
+            # A window that it inherited from the recurrence that it replaced comes first.
+            booked = [
+                one
+                for one in self.bookings.values()
+                if one.id in closes and (one.start == start or (one.series is series and one.start < series.first))
+            ]
             require(booked, 7, "the occurrence of", series.cron, "at", start, "has no runs")
         for booking in self.bookings.values():
             if now < booking.closes:
