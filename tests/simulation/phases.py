@@ -43,9 +43,9 @@ def close_overdue(world, process, but=None):
 
 
 class Phase:
-    def __init__(self, world, process, flow, window_id, in_use=None):
+    def __init__(self, world, process, flow, window_id):
         self.world, self.clock, self.cloud, self.oracle = world, world.clock, world.cloud, world.oracle
-        self.process, self.flow, self.id, self.in_use = process, flow, window_id, in_use
+        self.process, self.flow, self.id = process, flow, window_id
         self.job, self.shown, self.idle_since = None, None, world.clock.now
         self.is_done = self.is_at_rest = False
 
@@ -98,7 +98,7 @@ class Phase:
             slices = self.world.plans[window.config].paid(window.suffix)
             seen = {"slices": {self.id: [cloud.facts(slice_) for slice_ in slices]}, "jobs": {self.id: {}}}
         elif self.flow in ("drain", "close"):
-            seen = {"in_use": cloud.in_use() if self.in_use is None else self.in_use}
+            seen = {"in_use": cloud.in_use()}
         if window.reservation and "gke" not in cloud.faults:
             seen["reserved"] = {self.id: cloud.reservations[window.reservation]}
         return Observed(cloud.labels(), cloud.deleting(), **seen)

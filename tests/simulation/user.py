@@ -264,7 +264,7 @@ def unschedule(world, process, window_id, choice, evict):
     yield from _match_runs(world)
     for window in change.windows if choice == "delete" else ():
         with suppress(Failed):
-            yield from Phase(world, process, "close", window.id, in_use=()).run()
+            yield from Phase(world, process, "close", window.id).run()
     world.match_runs()
 
 

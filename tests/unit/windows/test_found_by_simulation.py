@@ -91,6 +91,16 @@ def test_a_slice_whose_host_returns_is_called_repaired_only_once_it_is_released(
     assert told(look(record, 71, well)) == ["alert repaired"]
 
 
+def test_an_unscheduled_window_gives_notice_on_a_pool_that_it_inherits_while_it_closes():
+    change = book(opened(pools="tpu cpu"), once(480, 600), "tpu cpu")
+    second = change.windows[0].id
+    record = make_ready(change.record, second)
+    record = commands.unschedule(record, second, "delete", False, labels(record), at(490)).record
+    left = {"(cluster)": FIRST, "cpu": FIRST}
+    carry_out(record, look(record, 491, pools=left))
+    assert told(look(record, 492, window_id=second, pools=left, in_use=["cpu"])) == ["GiveNotice (cluster) cpu"]
+
+
 def replace(ahead, now):
     return lambda record: book(record, NIGHTLY | {"ahead": ahead, "duration": "7h"}, "tpu", now, FIRST)
 
