@@ -191,10 +191,13 @@ class Oracle:
             is_true = now - since > 7 * MINUTE or (booking and (now > booking.end or name == NOT_READY))
             require(is_true, 4, name, "of", window_id, "is a false alarm")
 
-    def see(self, booking, time, can_tell):
-        """A run looks at the slices. From now on an alert about the whole window no longer speaks for each."""
+    def see(self, booking, time, can_tell, is_at_rest):
+        """A run looks at the slices. From now on an alert about the whole window no longer speaks for each.
+
+        One about a slice stands until the watch finds the slice well, and has nothing left to say or to do about it.
+        """
         if booking.is_open(time) and time > booking.start:
-            ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready]
+            ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready and is_at_rest]
             booking.seen_well.update({stem: time for stem in ready if stem not in booking.unusable})
             if can_tell and booking.told.pop("", None):
                 for stem, since in booking.unusable.items():
@@ -255,7 +258,12 @@ class Oracle:
         closes = {run.window: run.time for run in runs if run.name == "close" and run.state != "ended"}
         for series in self.series:
             start = series.next_start(now)
-            booked = [one for one in self.bookings.values() if one.start == start and one.id in closes]
+            # A window that it inherited from the recurrence that it replaced comes first.
+            booked = [
+                one
+                for one in self.bookings.values()
+                if one.id in closes and (one.start == start or (one.series is series and one.start < series.first))
+            ]
             require(booked, 7, "the occurrence of", series.cron, "at", start, "has no runs")
         for booking in self.bookings.values():
             if now < booking.closes:

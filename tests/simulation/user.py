@@ -130,8 +130,9 @@ def _succeed(world, replaced, new):
         oracle.hand_over(old, successor or USER)
         if successor:
             world.counts["windows replaced"] += 1
-            for name in ("has_begun", "has_opened", "paused", "repairs", "told", "seen_well"):
+            for name in ("has_begun", "has_opened", "paused", "repairs", "told"):
                 setattr(successor, name, getattr(old, name))
+            successor.seen_well = dict.fromkeys(old.told, old.start) | old.seen_well
         else:
             _share_cluster(world)
     oracle.bookings.update({booking.id: booking for booking in new})
@@ -263,7 +264,7 @@ def unschedule(world, process, window_id, choice, evict):
     yield from _match_runs(world)
     for window in change.windows if choice == "delete" else ():
         with suppress(Failed):
-            yield from Phase(world, process, "close", window.id, in_use=()).run()
+            yield from Phase(world, process, "close", window.id).run()
     world.match_runs()
 
 

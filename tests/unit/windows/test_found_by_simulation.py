@@ -15,6 +15,7 @@ from tests.unit.windows.records import (
     book,
     carry_out,
     config,
+    facts,
     labels,
     look,
     make_ready,
@@ -79,6 +80,25 @@ def test_the_second_window_of_a_replaced_chain_does_not_use_the_users_pool():
     record = commands.up(change.record, config(None, "gpu"), True, labels(record), at(40)).record
     with pytest.raises(Refused, match="another owner"):
         schedule(record, chain("tpu gpu", change.windows[0].id), labels(record), at(50))
+
+
+def test_a_slice_whose_host_returns_is_called_repaired_only_once_it_is_released():
+    record, well = opened(), [facts(), facts("tpu-1")]
+    release = record.released["tpu-0"]
+    carry_out(record, look(record, 60, [facts(missing="a node"), facts("tpu-1")]))
+    assert told(look(record, 70, well)) == ["Check tpu-0"]
+    record.released["tpu-0"] = release
+    assert told(look(record, 71, well)) == ["alert repaired"]
+
+
+def test_an_unscheduled_window_gives_notice_on_a_pool_that_it_inherits_while_it_closes():
+    change = book(opened(pools="tpu cpu"), once(480, 600), "tpu cpu")
+    second = change.windows[0].id
+    record = make_ready(change.record, second)
+    record = commands.unschedule(record, second, "delete", False, labels(record), at(490)).record
+    left = {"(cluster)": FIRST, "cpu": FIRST}
+    carry_out(record, look(record, 491, pools=left))
+    assert told(look(record, 492, window_id=second, pools=left, in_use=["cpu"])) == ["GiveNotice (cluster) cpu"]
 
 
 def replace(ahead, now):
