@@ -7,12 +7,13 @@ NAMES = sorted(path.stem for path in (rig.REPOSITORY / "configs").glob("*.yaml")
 
 
 def bring_up_twice(sandbox, config, **options):
+    options |= {"no_window": True}
     rig.must_be_up(config, **options)
     before = len(sandbox.requests())
     again = rig.must_be_up(config, **options)
     assert rig.writes(sandbox.requests()[before:]) == []
     assert not [line for line in again.resources if line.state in ("created", "updated", "deleted")]
-    assert rig.plan(config, **options).changes == []
+    assert rig.plan(config, cloud_only="cloud_only" in options).changes == []
 
 
 def take_down(sandbox, config, evict):

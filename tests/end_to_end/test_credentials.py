@@ -11,6 +11,7 @@ from prefect_gcp import GcpCredentials
 from hightide.cloud.connection import SCOPES
 from hightide.cloud.errors import HightideError
 from hightide.flows.schedule import schedule
+from hightide.reporting.summary import RunFailed
 from hightide.spec.loading import as_data
 from hightide.spec.problems import InputError
 from hightide.tasks.session import connector
@@ -39,7 +40,8 @@ def test_a_block_gives_the_connection_its_account(block, form):
 
 def test_the_runs_of_a_window_get_the_blocks_name(google, prefect, block):
     config = window_config(starts_in=7200)
-    asyncio.run(schedule(json.dumps(as_data(config)), sandbox=True, skip_preflight=True, credentials=block))
+    with pytest.raises(RunFailed, match="booked, but nothing will run it"):
+        asyncio.run(schedule(json.dumps(as_data(config)), sandbox=True, skip_preflight=True, credentials=block))
     (window,) = record_of(config).windows.values()
     assert {run["parameters"]["credentials"] for run in prefect.runs(window).values()} == {block}
 

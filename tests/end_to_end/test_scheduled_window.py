@@ -40,6 +40,8 @@ from tests.sandbox.windows.rig import (
 )
 from tests.served import Prefect, kill
 
+pytestmark = pytest.mark.realtime
+
 BRISK = {"drain_before": "16s", "close_before": "10s"}
 ALERTED = BRISK | {"alerts": {"notify": ["custom-webhook/ops"]}}
 PHASES = ("stage", "open", "watch", "drain", "close")
@@ -65,7 +67,6 @@ def kinds_of(alerts):
     return [subject.rpartition(": ")[2] for subject in alerts]
 
 
-@pytest.mark.realtime
 def test_a_reservation_window_runs_from_staging_to_teardown(sandbox, prefect, alerts):
     with prefect.serving():
         start = now().replace(microsecond=0) + timedelta(seconds=70)

@@ -109,7 +109,7 @@ class RunFailed(HightideError):
         self.summary = summary
 
     def __str__(self) -> str:
-        return "\n".join(self.summary.problems) or self.summary.status
+        return "\n".join(self.summary.problems) or " ".join(self.summary.notes) or self.summary.status
 
 
 def figures(check: Check) -> str:
@@ -135,6 +135,7 @@ async def summarize_run(session: Session, plan: Plan, outcomes: Mapping[str, Out
     empty = [step.slice.name for step in paid if not (step.slice.nodes or step.slice.pool.scales)]
     summary = await _judged(session, plan, outcomes, [step for step in paid if step.slice.name not in empty])
     if empty:
+        summary.status = "failed" if summary.status == "failed" else "degraded"
         summary.notes.append(f"No machine runs in {some(empty)}, whose size is 0 nodes, so nothing was checked there.")
     return summary
 

@@ -78,6 +78,9 @@ class Move(Action):
 
     def begin(self, record: Record) -> None:
         window = record.windows[self.window]
+        # The cluster's maintenance exclusion must follow, so staging or opening is due again.
+        window.prepared = window.prepared and window.state != "staged"
+        window.opened = window.opened and self.end <= window.end
         window.start, window.end = self.start, self.end
         reopen(window, self.time)
 

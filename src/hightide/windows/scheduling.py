@@ -148,8 +148,8 @@ def _refuse_empty_pools(config: Config) -> None:
         if pool.is_paid_capacity and not pool.scales and not pool.initial_nodes:
             raise Refused(
                 f"The pool {pool.name} has a fixed size of 0 nodes, so the window would start no machine for it. "
-                "Give it its real size: `nodes`, or in a blueprint `static_node_count`, without "
-                "`is_reservation_active: false`. No node starts before the window does."
+                "Give it its real size: `nodes`, or in a blueprint `static_node_count`. "
+                "No node starts before the window does."
             )
 
 

@@ -145,7 +145,7 @@ def test_a_reserved_pool_of_0_nodes_is_not_called_validated(sandbox):
     config = config_of(pools=[ONE[0] | {"nodes": 0}])
     summary = up(config, skip_preflight=True)
     assert [(check.status, check.reason) for check in summary.checks] == [("skipped", "its size is 0 nodes")]
-    assert not accelerator_nodes(config)
+    assert (summary.status, accelerator_nodes(config)) == ("degraded", [])
     seen = status(config)
     assert (seen.slices[0].health, seen.headline) == ("waiting", "0 of 1 node pools are ready.")
     assert "No machine runs in train-0, whose size is 0 nodes, so nothing was checked there." in summary.notes
