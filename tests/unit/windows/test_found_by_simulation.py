@@ -97,7 +97,7 @@ def test_an_unscheduled_window_gives_notice_on_a_pool_that_it_inherits_while_it_
     record = make_ready(change.record, second)
     record = commands.unschedule(record, second, "delete", False, labels(record), at(490)).record
     left = {"(cluster)": FIRST, "cpu": FIRST}
-    carry_out(record, look(record, 491, pools=left))
+    carry_out(record, look(record, 491, pools=left | dict.fromkeys(record.pools_of(second), second)))
     assert told(look(record, 492, window_id=second, pools=left, in_use=["cpu"])) == ["GiveNotice (cluster) cpu"]
 
 
