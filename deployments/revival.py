@@ -15,10 +15,12 @@ from hightide.deployments.phases import phase_session
 from hightide.deployments.runs import PHASE_TAG, create_run, find_runs, restart, restarts_of, sync_runs
 from hightide.local.files import home
 from hightide.sandbox import client as sandbox
+from hightide.session import Session
 from hightide.spec.problems import InputError
 from hightide.spec.values import Json
 from hightide.state.record import now
 from hightide.tasks import alerts
+from hightide.windows.phase import NothingToDo, WindowRun
 from hightide.windows.timetable import restart_pause
 
 log = logging.getLogger("hightide")
@@ -75,6 +77,7 @@ async def _sync_cluster(name: str, known: Json) -> None:
         return
     try:
         session = await phase_session(parameters["config"], parameters["sandbox"], parameters.get("credentials"))
+        await _follow_reservations(session)
         await sync_runs(session, adopt=True)
     except (HightideError, InputError) as error:
         since = datetime.fromisoformat(known.setdefault("failing_since", now().isoformat()))
@@ -85,6 +88,14 @@ async def _sync_cluster(name: str, known: Json) -> None:
                 known["has_alerted"] = True
         await clusters.store(name, known)
         raise
+
+
+async def _follow_reservations(session: Session) -> None:
+    """Look for a reservation that has moved, in the days around staging when no phase of its window does."""
+    for window in (await session.read()).unfinished:
+        if window.reservation and window.stage_time - timedelta(days=2) < now() < window.start:
+            with suppress(NothingToDo):
+                await (await WindowRun.of(session, window.id)).look("preflight")
 
 
 async def move_runs() -> int:

@@ -38,14 +38,14 @@ async def give_notice_or_evict(phase: WindowRun, begun: list[Begun]) -> None:
     await phase.conclude(begun[0])
 
 
-async def close_window(phase: WindowRun, wait: bool = True, idle: bool = False) -> Summary:
+async def close_window(phase: WindowRun, wait: bool = True) -> Summary:
     """Do what the close of a window calls for, until its machines are seen to be gone or a step fails.
 
-    Without `wait`, it leaves off where it would have to wait. With `idle`, no pod is in the way.
+    Without `wait`, it leaves off where it would have to wait.
     """
     await phase.wait_until(phase.window.close_time)
     try:
-        summary = await _close(phase, wait, idle)
+        summary = await _close(phase, wait)
     except CloudError as error:
         summary = Summary(status="incomplete", remaining=[Line.of(f"window/{phase.window.id}", "remains", str(error))])
     if summary.status == "incomplete":
@@ -77,7 +77,7 @@ async def close_overdue(session: Session, own: str | None = None, skip_own: bool
     return (unfinished or summaries or [Summary(status="nothing overdue")])[-1]
 
 
-async def _close(phase: WindowRun, wait: bool, idle: bool) -> Summary:
+async def _close(phase: WindowRun, wait: bool) -> Summary:
     summary, rounds, scaled = Summary(status="closing"), 0, phase.session.cloud.connection.scaled
     deadline = time.monotonic() + scaled(3600, at_least=120)
     while rounds < ROUNDS:
@@ -93,13 +93,13 @@ async def _close(phase: WindowRun, wait: bool, idle: bool) -> Summary:
         is_all_gone = bool(due) and isinstance(due[0], Close)
         if is_all_gone and not wait and phase.window.state == "closing":
             return summary
-        if due or (idle and not rounds):
+        if due:
             with suppress(NothingToDo):
                 if rounds and is_all_gone:
                     # Only the record is left to write, and asking for the lock would stop the next window's opening.
                     await _record_close(phase, summary)
                 else:
-                    await phase.work("close", partial(_perform, phase, summary), idle=idle)
+                    await phase.work("close", partial(_perform, phase, summary))
             rounds += 1
             if summary.status != "closing":
                 return summary

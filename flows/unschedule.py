@@ -52,7 +52,7 @@ async def cancel_windows(session: Session, window_id: str | None, pools: str | N
     try:
         for window in reversed(change.windows):
             with suppress(NothingToDo):
-                closed = await close_window(await WindowRun.of(session, window.id), idle=True)
+                closed = await close_window(await WindowRun.of(session, window.id))
                 if closed.exit_status:
                     return closed
                 summary.kept = closed.kept

@@ -244,3 +244,14 @@ def test_booked_runs_follow_their_deployments_to_another_pool(google, prefect, c
         asyncio.run(register.deploy(register.LOCAL_POOL))
     asyncio.run(revival.sync_clusters())
     assert {run["work_pool_name"] for run in prefect.runs(window).values()} == {register.LOCAL_POOL}
+
+
+def test_the_runs_follow_a_reservation_that_moves_before_its_start(google, prefect):
+    start = now().replace(microsecond=0) + timedelta(hours=9)
+    google.play({"reservations": [{"start": start, "end": start + timedelta(days=7)}]})
+    window = scheduled(config_of(pools=ONE, window={"future_reservation": "block"}), skip_preflight=True)
+    google.play({"reservations": [{"start": start - timedelta(hours=4), "end": start + timedelta(days=6)}]})
+    asyncio.run(revival.sync_clusters())
+    runs = prefect.runs(window)
+    assert start_of(runs["open"]) == start - timedelta(hours=4)
+    assert start_of(runs["close"]) == window.close_time - timedelta(days=1)

@@ -97,11 +97,10 @@ class WindowRun:
         phase: str,
         perform: Callable[[list[Begun]], Awaitable[T]],
         until: datetime | None = None,
-        idle: bool = False,
     ) -> T | None:
         """Take the lock, decide again, and perform the phase's work, or return None if none is due.
 
-        It starts again if a teardown takes the lock away. With `idle`, the caller has seen that no pod is in the way.
+        It starts again if a teardown takes the lock away.
         """
         with suppress(TimeoutError):
             async with asyncio.timeout((until - now()).total_seconds() if until else None):
@@ -109,7 +108,7 @@ class WindowRun:
                     try:
                         urgent = phase in ("drain", "close")
                         async with self.session.locked(f"{phase} {self.window.id}", wait=30, urgent=urgent):
-                            begun = await self.begin(phase, idle)
+                            begun = await self.begin(phase)
                             return await perform(begun) if begun else None
                     except (Locked, LockLost, Transient) as obstacle:
                         if isinstance(obstacle, Transient) and until is None:
@@ -119,11 +118,11 @@ class WindowRun:
                         await asyncio.sleep(3 if isinstance(obstacle, LockLost) else 1)
         raise NothingToDo(f"The time to {phase} window {self.window.id} has passed.")
 
-    async def begin(self, phase: str, idle: bool = False) -> list[Begun]:
+    async def begin(self, phase: str) -> list[Begun]:
         """Observe, decide, and record that the phase's work has begun. The caller holds the lock."""
         await self.session.save()
         await self._follow()
-        observed = await self._observe(phase, idle)
+        observed = await self._observe(phase)
         moment, begun = now(), list[Begun]()
 
         def edit(record: Record) -> None:
@@ -176,7 +175,7 @@ class WindowRun:
         await self.session.save()
         await self._follow()
 
-    async def _observe(self, phase: str, idle: bool = False) -> Observed:
+    async def _observe(self, phase: str) -> Observed:
         session, window = self.session, self.window
         pools: dict[str, Json] | None = None
         labels: dict[str, str] | None = None
@@ -194,7 +193,7 @@ class WindowRun:
         observed = Observed(labels, deleting, speed=session.cloud.connection.speed)
         if phase in ("open", "watch"):
             observed = await self._with_slices(observed, pools)
-        elif idle or pools == {}:
+        elif pools == {}:
             observed = replace(observed, in_use=())
         elif phase in ("drain", "close") and now() < window.close_time:
             observed = replace(observed, in_use=await observe.pools_in_use(session))

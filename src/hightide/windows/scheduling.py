@@ -139,6 +139,9 @@ def schedule(record: Record, request: Request, pools: Mapping[str, str] | None, 
         window.recurrence = ""
         finish(record, window, "cancelled", now)
     notes += _take_over(record, booked[0], config)
+    for window in booked:
+        if running := [name for name in window.dropped if window.state == "open" and name in (pools or {})]:
+            notes.append(f"{some(running)} has left the configuration, and runs until the close. `up` deletes it now.")
     settle(record, pools, now)
     return Change(record, notes, booked)
 
