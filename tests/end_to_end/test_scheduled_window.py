@@ -173,7 +173,9 @@ def test_a_missed_window_alerts_with_no_worker_and_its_late_runs_spare_the_next(
     eventually(lambda: len(alerts) == 2, 120)
     assert kinds_of(alerts) == ["not ready in time after the start", "teardown overdue"]
     with prefect.serving():
-        assert set(prefect.await_end(missed, *PHASES, "close-again").values()) == {"Completed"}
+        # The first of its late runs closes it, and cancels those that no worker has taken yet.
+        endings = set(prefect.await_end(missed, *prefect.runs(missed)).values())
+        assert endings - {"Cancelled"} == {"Completed"}
         assert prefect.await_end(current, "open") == {"open": "Completed"}
     assert [name for name in names(sandbox, "node_pool") if "train" in name] == sorted(current.slices)
     assert set(slice_states(config, current).values()) == {"usable"}
@@ -187,7 +189,7 @@ def test_teardown_is_on_time_despite_stranded_runs_and_a_dead_holder_of_the_lock
     window = prefect.schedule(config, has_worker=False)
     must_be_up(config)
     runs = prefect.runs(window)
-    for phase in "stage", "open", "watch", "drain":
+    for phase in "open", "watch", "drain":
         prefect.force(runs[phase], "CANCELLED")
     with prefect.serving():
         sleep_until(window.end - timedelta(seconds=38))
