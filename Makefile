@@ -23,9 +23,9 @@ end-to-end: install
 	$(BIN)/pytest -n 2 tests/end_to_end
 	$(BIN)/pytest -m 'realtime and not soak' tests/end_to_end
 
-# Windows that run on the real clock mostly wait, so two run at a time, with nothing else beside them.
+# Windows that run on the real clock get the machine to themselves.
 soak: install
-	$(BIN)/pytest -n 2 --dist worksteal -m realtime tests/end_to_end
+	$(BIN)/pytest -m realtime tests/end_to_end
 	$(PYTEST) -m '' tests/unit tests/simulation tests/sandbox
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not realtime' tests/end_to_end
 

@@ -43,7 +43,8 @@ async def close_window(phase: WindowRun, wait: bool = True) -> Summary:
 
     Without `wait`, it leaves off where it would have to wait.
     """
-    await phase.wait_until(phase.window.close_time)
+    if not phase.window.is_due_to_close(now()):
+        await phase.wait_until(phase.window.close_time)
     try:
         summary = await _close(phase, wait)
     except CloudError as error:

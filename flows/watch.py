@@ -8,7 +8,7 @@ from prefect import flow
 
 from hightide import tasks
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import CloudError, HightideError
+from hightide.cloud.errors import CloudError, HightideError, LockLost
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
 from hightide.deployments.runs import try_to_sync
 from hightide.flows.open import fill
@@ -149,7 +149,9 @@ async def _delete(phase: WindowRun, begun: Begun, slice_: Slice) -> bool:
     session, pool = phase.session.evicting(), NodePool.of(phase.session.config, slice_)
     try:
         await run_task(tasks.delete_resource, session, Removal(f"remove/{pool.key}", pool), forget=False)
-    except CloudError as error:
+    except LockLost:
+        raise
+    except HightideError as error:
         await phase.alert("deletion", "needs attention", f"{slice_.name} could not be deleted for repair: {error}")
         return False
     await phase.conclude(begun)

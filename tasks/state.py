@@ -36,7 +36,9 @@ async def record_plan(session: Session, plan: Plan) -> None:
     pools = [*(step.slice.name for step in plan.node_pools), *[CLUSTER] * bool(plan.cluster)]
 
     def edit(record: Record) -> None:
-        record.config, record.sub_blocks = config, dict(plan.naming.sub_blocks)
+        # A window has its frozen configuration, and the user's pools outlast it.
+        record.config = record.config if session.window and record.config and record.pools_of(USER) else config
+        record.sub_blocks = dict(plan.naming.sub_blocks)
         record.created.update(created)
         record.owners = dict.fromkeys(pools, session.window.id if session.window else USER) | record.owners
 

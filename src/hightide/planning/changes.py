@@ -67,8 +67,9 @@ def removed_from_config(session: Session, graph: Graph) -> list[Resource]:
         for resource in gone.values()
         if not isinstance(resource, NodePool) or record.owner_of(resource.name, window_label(resource.body)) == owner
     ]
-    if any(other.is_live(now()) and other.id != owner for other in record.unfinished):
-        # The rest may be the other windows' too.
+    is_users_too = owner != USER and bool(record.pools_of(USER))
+    if is_users_too or any(other.is_live(now()) and other.id != owner for other in record.unfinished):
+        # The rest may be the other owners' too.
         shared = {name for other in record.unfinished if other.id != owner for name in other.shared}
         return [resource for resource in mine if isinstance(resource, NodePool) and resource.name not in shared]
     return sparing_data(session.cloud, mine)

@@ -7,12 +7,12 @@ from hightide.checks.nodes import cordon_of, digest_of
 from hightide.checks.view import is_ready, pool_of
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
-from hightide.planning.inputs import slices_of
 from hightide.reporting.slices import SliceStatus, next_step, slice_status
 from hightide.reporting.summary import Line
 from hightide.resources.fields import at
 from hightide.resources.node_pool import NodePool, carries_accelerators, gke_fault, window_label, zone_sizes
 from hightide.session import Session
+from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 from hightide.state.record import CLUSTER, Check, Record, WindowRecord, now
 from hightide.windows import observe
@@ -29,9 +29,9 @@ class Slices:
     """The workloads that have failed or cannot start."""
 
 
-async def read_slices(session: Session, unreadable: str, is_busy: bool) -> Slices:
+async def read_slices(session: Session, slices: list[Slice], unreadable: str, is_busy: bool) -> Slices:
     """Judge every node pool. A cluster that `is_busy` is being created or deleted, so Kubernetes is not asked."""
-    slices, nodes = slices_of(session), defaultdict[str, list[Json]](list)
+    nodes = defaultdict[str, list[Json]](list)
     wanted, pools, jobs = {slice_.name: slice_.nodes for slice_ in slices}, dict[str, Json](), dict[str, str]()
     others: list[str] = []
     try:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.planning.changes import assess_all
-from hightide.planning.inputs import inputs_of
+from hightide.planning.inputs import inputs_of, slices_of
 from hightide.reporting.pools import Slices, read_slices
 from hightide.reporting.slices import UNKNOWN, SliceStatus
 from hightide.reporting.summary import Line
@@ -27,9 +27,10 @@ from hightide.spec.config import Config
 from hightide.spec.slices import Slice, slices
 from hightide.spec.software import Job
 from hightide.spec.values import Json
-from hightide.state.record import Check, WindowRecord, now
+from hightide.state.record import CLUSTER, Check, WindowRecord, now
 from hightide.state.store import applied_config
 from hightide.windows.alerts import SLOW_AFTER
+from hightide.windows.commands import following
 from hightide.windows.words import in_utc, some
 
 _JUST_SEEN_SECONDS = 300
@@ -100,7 +101,9 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
     given, record, known = session.config, await session.read(), known or {}
     session = await in_thread(_as_recorded, session)
     config, window, cluster = session.config, session.window, Cluster(session.config.cluster_name).key
-    graph = build_graph(config, inputs_of(session))
+    expected = [slice_ for slice_ in slices_of(session) if _is_expected(session, slice_)]
+    left_out = {NodePool(slice_.name).key for slice_ in slices_of(session) if slice_ not in expected}
+    graph = {key: one for key, one in build_graph(config, inputs_of(session)).items() if key not in left_out}
     assessed = await assess_all(session, {key: one for key, one in graph.items() if key == cluster or key not in known})
     lines = {key: known[key] for key in graph if key in known} | {
         key: Line.of(key, UNKNOWN, str(found))
@@ -111,7 +114,7 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
     is_up = lines[cluster].state not in ("absent", "foreign")
     inside = (key for key, one in graph.items() if one.kind in (Cluster.kind, KubernetesObject.kind))
     unreadable = next((lines[key].detail for key in inside if lines[key].state == UNKNOWN), "")
-    found = await read_slices(session, unreadable, lines[cluster].state == "busy") if is_up else Slices()
+    found = await read_slices(session, expected, unreadable, lines[cluster].state == "busy") if is_up else Slices()
     found.checks += [
         check for key, one in record.verdicts.items() if is_up and not key.startswith("slice/") for check in one.checks
     ]
@@ -122,7 +125,7 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
     if window and status in ("partial", "degraded") and not has_failed and _is_on_its_way(window, found, lines):
         status = "staged" if now() < window.start else "starting"
         lines |= {key: Line.of(key, "waiting") for key, line in lines.items() if _is_to_come(line)}
-    differs = is_up and given.model_copy(update={"window": config.window}) != config
+    differs = is_up and following(record, given, window).model_copy(update={"window": config.window}) != config
     return Status(
         status=UNKNOWN if lines[cluster].state == UNKNOWN else status,
         resources=[*(lines[key] for key in graph), *found.jobs],
@@ -145,6 +148,12 @@ def _as_recorded(session: Session) -> Session:
     has_cluster = any(created.kind == Cluster.kind for created in record.created.values())
     config = (window and session.state.frozen(window.config)) or (applied_config(record) if has_cluster else None)
     return session.for_window(window, config if config and has_cluster else session.config)
+
+
+def _is_expected(session: Session, slice_: Slice) -> bool:
+    """A window that has gone leaves its configuration in the record, with pools that nobody owns any more."""
+    owners = session.state.record.owners
+    return session.window is not None or CLUSTER not in owners or slice_.name in owners
 
 
 def _is_on_its_way(window: WindowRecord, found: Slices, lines: Mapping[str, Line]) -> bool:

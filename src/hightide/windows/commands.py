@@ -30,9 +30,7 @@ def window_for_up(record: Record, config: Config, no_window: bool, now: datetime
     if no_window or (config.window is None and not under_way):
         return None
     if config.window is None:
-        # Its times may have come from flags.
-        stems = {slice_.stem for slice_ in slices(config, Naming())}
-        return next((one for one in under_way if stems & {stem.name for stem in one.stems}), under_way[0])
+        return _window_of_flags(record, config, under_way)
     named = [window for window in under_way if _has_times(window, config.window)]
     if not named:
         raise Refused(_why_not_open(record, config.window, under_way))
@@ -48,6 +46,16 @@ def window_for_up(record: Record, config: Config, no_window: bool, now: datetime
             f"`up` does not change those: run `schedule` with {option('replace', window.id)} first."
         )
     return window
+
+
+def _window_of_flags(record: Record, config: Config, under_way: list[WindowRecord]) -> WindowRecord | None:
+    """Return the window of a file whose times came from flags, unless the file is that of the user's own pools."""
+    wanted, users = slices(config, Naming("", record.sub_blocks)), record.pools_of(USER)
+    if any(slice_.name in users for slice_ in wanted if slice_.pool.is_paid_capacity):
+        return None
+    stems = {slice_.stem for slice_ in slices(config, Naming())}
+    otherwise = None if users else under_way[0]
+    return next((one for one in under_way if stems & {stem.name for stem in one.stems}), otherwise)
 
 
 def _has_times(window: WindowRecord, settings: Window) -> bool:

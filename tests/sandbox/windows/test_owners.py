@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rig import SLICE, config_of, kinds, must_be_up, session_of, start_pod
+from tests.rig import SLICE, config_of, kinds, must_be_up, session_of, start_pod, status
 from tests.sandbox.windows.rig import (
     ONE,
     OUTLIVE_A_CLOSE,
@@ -56,6 +56,9 @@ def test_a_window_with_another_pool_leaves_the_users_job_and_the_cluster(sandbox
     window = Window(config, booked.windows[0].id)
     assert window.open().status == "ready"
     assert slice_pools(sandbox) == ["mine", "train-0"]
+    plain = config_of(pools=[MINE])
+    assert "No window owns mine" in must_be_up(plain, skip_preflight=True).notes[-1]
+    assert slice_pools(sandbox) == ["mine", "train-0"]
 
     window.drain()
     summary = window.close()
@@ -63,6 +66,7 @@ def test_a_window_with_another_pool_leaves_the_users_job_and_the_cluster(sandbox
     assert slice_pools(sandbox) == ["mine"]
     assert (is_running(mine, job), notice_of(mine, job)) == (True, None)
     assert window.alert_kinds == ["ready"]
+    assert (status(plain).status, [one.name for one in status(plain).slices]) == ("ready", ["mine"])
 
 
 def test_schedule_takes_over_the_pools_that_it_names_and_says_so(google):
