@@ -110,7 +110,7 @@ async def _close(phase: WindowRun, wait: bool) -> Summary:
             break
         else:
             # The next window must not wait for the lock while Google deletes this one's machines.
-            await asyncio.sleep(scaled(5, 0.2))
+            await asyncio.sleep(scaled(5, 0.5))
     raise CloudError(f"its machines are not seen to be gone: {phase.unreadable or 'GKE still lists them'}")
 
 

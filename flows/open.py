@@ -49,7 +49,7 @@ async def open_at_start(phase: WindowRun) -> Summary:
             # Paid time is passing, so the first look is the one under the lock.
             if await has_capacity(Capacity(phase.session), phase.slices) or await phase.look("open"):
                 warming.cancel()
-                if summary := await phase.work("open", partial(fill, phase), until=phase.window.drain_time):
+                if summary := await _try_to_open(phase):
                     return summary
                 await phase.look("open")
                 await asyncio.sleep(POLL_SECONDS)
@@ -59,6 +59,16 @@ async def open_at_start(phase: WindowRun) -> Summary:
     finally:
         warming.cancel()
     raise HightideError(phase.unreadable or "The reservation's capacity never came, so the window did not open.")
+
+
+async def _try_to_open(phase: WindowRun) -> Summary | None:
+    drain_time = phase.window.drain_time
+    try:
+        return await phase.work("open", partial(fill, phase), until=drain_time)
+    except NothingToDo:
+        if now() >= drain_time and not phase.window.opened:
+            raise HightideError("The drain became due before the window had opened.") from None
+        raise
 
 
 async def fill(phase: WindowRun, begun: list[Begun]) -> Summary:

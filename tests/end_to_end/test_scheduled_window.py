@@ -98,7 +98,7 @@ def test_a_reservation_window_runs_from_staging_to_teardown(sandbox, prefect, al
 def test_a_window_opens_and_closes_although_the_worker_is_killed_during_open(sandbox, prefect):
     sandbox.play({"check_seconds": 5})
     with prefect.serving() as serve:
-        config = window_config(starts_in=40, lasts=160, window=BRISK, pools=[SLICE | {"count": 2, "capacity": "spot"}])
+        config = window_config(starts_in=40, lasts=175, window=BRISK, pools=[SLICE | {"count": 2, "capacity": "spot"}])
         window = prefect.schedule(config)
         prefect.await_end(window, "stage")
         sleep_until(window.start - timedelta(seconds=1))
@@ -115,12 +115,12 @@ def test_a_window_opens_and_closes_although_the_worker_is_killed_during_open(san
 @pytest.mark.soak
 def test_a_job_in_the_second_of_two_windows_survives_the_close_of_the_first(sandbox, prefect):
     with prefect.serving():
-        early = window_config(starts_in=30, lasts=45, window=BRISK | {"close_before": "15s"}, pools=ONE)
-        times = {"start": early.window.end, "end": early.window.end + timedelta(seconds=55)}
+        early = window_config(starts_in=50, lasts=60, window=BRISK | {"close_before": "15s"}, pools=ONE)
+        times = {"start": early.window.end, "end": early.window.end + timedelta(seconds=75)}
         late = config_of(pools=[ONE[0] | {"reservation": "next"}], window=BRISK | times)
         first, second = prefect.schedule(early), prefect.schedule(late)
         # The first window's pool is slow to go, so its close is still at work when the second's job starts.
-        sandbox.play({"durations": {"node_pool_delete": 35 * sandbox.speed}})
+        sandbox.play({"durations": {"node_pool_delete": 55 * sandbox.speed}})
         await_usable(late, second, 1)
         job = start_pod(late, *second.slices)
         assert record_of(late).windows[first.id].state == "closing"
@@ -185,7 +185,7 @@ def test_a_missed_window_alerts_with_no_worker_and_its_late_runs_spare_the_next(
 
 @pytest.mark.soak
 def test_teardown_is_on_time_despite_stranded_runs_and_a_dead_holder_of_the_lock(sandbox, prefect):
-    config = window_config(lasts=100, window={"drain_before": "40s", "close_before": "30s"}, pools=ONE)
+    config = window_config(lasts=110, window={"drain_before": "40s", "close_before": "30s"}, pools=ONE)
     window = prefect.schedule(config, has_worker=False)
     must_be_up(config)
     runs = prefect.runs(window)
@@ -247,7 +247,7 @@ def test_a_window_runs_on_a_teams_postgresql_server_with_two_workers(sandbox, tm
         assert deployed.returncode == 0, deployed.stdout
         for name in "one", "two":
             stack.enter_context(team.process("prefect", "worker", "start", "-p", "team", "-n", name, says="started"))
-        config = window_config(starts_in=40, lasts=50, window=BRISK)
+        config = window_config(starts_in=45, lasts=65, window=BRISK)
         window = team.schedule(config)
         await_usable(config, window, 2)
         assert team.await_end(window, *PHASES) == dict.fromkeys(PHASES, "Completed")
