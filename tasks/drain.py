@@ -7,7 +7,7 @@ from datetime import datetime
 from prefect import task
 
 from hightide.checks.nodes import CORDON_ANNOTATION
-from hightide.checks.view import full_name, pool_of
+from hightide.checks.view import full_name, has_notice, pool_of
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.resources.fields import at
@@ -56,18 +56,14 @@ async def last_notice(session: Session, node_pools: Collection[str]) -> None:
     """Record the jobs on pools that are about to be deleted as cut off, and tell any pod that has had no notice."""
     pods = await pods_on(session, node_pools)
     await record_cut_off(session, pods)
-    await _annotate(session, [pod for pod in pods if not _has_notice(pod)], now().replace(microsecond=0))
+    await _annotate(session, [pod for pod in pods if not has_notice(pod)], now().replace(microsecond=0))
 
 
 async def undo_drain(session: Session, nodes: list[Json]) -> None:
     """Uncordon nodes that a drain cordoned, and take back the notice of the pods on them."""
-    await _annotate(session, list(filter(_has_notice, await in_thread(session.view.users_pods, nodes))), None)
+    await _annotate(session, list(filter(has_notice, await in_thread(session.view.users_pods, nodes))), None)
     free = {"metadata": {"annotations": {CORDON_ANNOTATION: None}}, "spec": {"unschedulable": None}}
     await asyncio.gather(*(in_thread(session.cloud.kubernetes.patch, node, free) for node in nodes))
-
-
-def _has_notice(pod: Json) -> bool:
-    return DRAIN_ANNOTATION in at(pod, "metadata.annotations", {})
 
 
 async def _annotate(session: Session, pods: list[Json], evict_at: datetime | None) -> None:

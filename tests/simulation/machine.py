@@ -1,9 +1,12 @@
 """The state machine with which Hypothesis makes up histories."""
 
 from collections import Counter
+from contextlib import contextmanager
 from itertools import count
+from unittest.mock import patch
 
 from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
+from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from tests.simulation.history import MOVES, History
@@ -45,6 +48,14 @@ for _name in MOVES:
     setattr(Windows, _name, _rule(_name))
 
 
+@contextmanager
+def _same_moves_everywhere():
+    """Hypothesis mixes in the numbers that it finds in loaded modules, so any edit would change every history."""
+    with patch.object(providers.HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None):
+        yield
+
+
+@_same_moves_everywhere()
 def simulate(histories, first_number):
     """Play at least this many histories, and count what happened in them."""
     counts, failures, numbers = Counter(), [], count(first_number)

@@ -98,7 +98,8 @@ class Phase:
             slices = self.world.plans[window.config].paid(window.suffix)
             seen = {"slices": {self.id: [cloud.facts(slice_) for slice_ in slices]}, "jobs": {self.id: {}}}
         elif self.flow in ("drain", "close"):
-            seen = {"in_use": cloud.in_use()}
+            in_use = cloud.in_use()
+            seen = {"in_use": in_use, "unwarned": [name for name in in_use or () if not cloud.pools[name].pod.evict_at]}
         if window.reservation and "gke" not in cloud.faults:
             seen["reserved"] = {self.id: cloud.reservations[window.reservation]}
         return Observed(cloud.labels(), cloud.deleting(), **seen)

@@ -10,7 +10,7 @@ from hightide.resources.base import OWNER_LABEL
 from hightide.resources.cluster import Cluster
 from hightide.resources.fields import at
 from hightide.resources.node_pool import carries_accelerators, zone_sizes
-from hightide.resources.pods import NODE_POOL_LABEL
+from hightide.resources.pods import DRAIN_ANNOTATION, NODE_POOL_LABEL
 from hightide.spec.config import Config
 from hightide.spec.problems import option
 from hightide.spec.values import Json
@@ -34,6 +34,10 @@ def pool_of(node: Json) -> str:
 
 def is_ready(node: Json) -> bool:
     return any(one["type"] == "Ready" and one["status"] == "True" for one in at(node, "status.conditions", []))
+
+
+def has_notice(pod: Json) -> bool:
+    return DRAIN_ANNOTATION in at(pod, "metadata.annotations", {})
 
 
 def uses_accelerators(pod: Json) -> bool:

@@ -182,6 +182,8 @@ class WindowRecord(Stored):
     """When a run last looked at the slices, to within two minutes."""
     evict_at: datetime | None = None
     """Set once its pods have had notice, or the user has allowed them to be stopped."""
+    may_evict: bool = False
+    """The user has allowed that, for a close before its time."""
     evicted: bool = False
     torn_down: bool = False
     """A teardown of the whole cluster has left nothing."""

@@ -172,7 +172,8 @@ def after_down(record: Record, closing: list[str], now: datetime) -> Change:
 
 def _begin_closing(window: WindowRecord, evict: bool, now: datetime) -> None:
     window.state, window.torn_down = "closing", False
-    window.evict_at = min(window.evict_at or now, now) if evict else window.evict_at
+    if evict:
+        window.may_evict, window.evict_at = True, min(window.evict_at or now, now)
 
 
 def unschedule(

@@ -32,6 +32,8 @@ class Observed:
     """The pools that GKE is deleting."""
     in_use: Collection[str] | None = None
     """The pools on which users' pods run, with CLUSTER for the system pool. None if that is not known."""
+    unwarned: Collection[str] = ()
+    """Those of them with a pod that has had no notice."""
     slices: Mapping[str, Sequence[Facts]] = field(default_factory=dict)
     """By window, its paid slices. A window that is not here has not been looked at."""
     jobs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -118,7 +120,9 @@ def _end(record: Record, window: WindowRecord, observed: Observed, now: datetime
     in_use = observed.in_use is None or any(name in observed.in_use for name in to_delete)
 
     if now < window.close_time and (window.state != "closing" or in_use) and owned:
-        if window.evict_at is None:
+        # A pod can start after the notice, and only the window's real end may stop it without one.
+        has_newcomer = window.state == "closing" and any(name in observed.unwarned for name in to_delete)
+        if window.evict_at is None or (has_newcomer and not window.may_evict):
             # A late drain still gives the whole period, as far as the close allows.
             evict_at = min(now + window.terms.checkpoint_period, window.close_time).replace(microsecond=0)
             # A window that ends no later than this one keeps nothing alive.

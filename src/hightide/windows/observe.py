@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from hightide.checks.nodes import cordon_of, digest_of, shortfall
-from hightide.checks.view import is_ready, name_of, pool_of, uses_accelerators
+from hightide.checks.view import has_notice, is_ready, name_of, pool_of, uses_accelerators
 from hightide.cloud import reservations
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError, NoCapacity, Transient, classify
@@ -67,17 +67,18 @@ async def other_clusters(session: Session) -> dict[str, str]:
     return {f"(cluster {one.name})": "" for one in found if one.path(cloud) != session.config.cluster_path}
 
 
-async def pools_in_use(session: Session) -> set[str] | None:
-    """Return the pools on which users' pods run, or None if that cannot be read."""
+async def pools_in_use(session: Session) -> tuple[set[str] | None, set[str]]:
+    """Return the pools on which users' pods run, or None if that cannot be read, and those where one has no notice."""
 
-    def read() -> set[str]:
-        hosts = {pod["spec"]["nodeName"] for pod in session.view.users_pods()}
-        pools = {pool_of(node) for node in session.view.nodes() if name_of(node) in hosts}
-        return {CLUSTER if name == session.config.cluster.system_pool.name else name for name in pools}
+    def read() -> tuple[set[str], set[str]]:
+        pods, system = session.view.users_pods(), session.config.cluster.system_pool.name
+        pools = {name_of(node): CLUSTER if pool_of(node) == system else pool_of(node) for node in session.view.nodes()}
+        placed = [(pools[pod["spec"]["nodeName"]], pod) for pod in pods if pod["spec"]["nodeName"] in pools]
+        return {pool for pool, _ in placed}, {pool for pool, pod in placed if not has_notice(pod)}
 
     with suppress(HightideError):
         return await in_time(in_thread(read), 20)
-    return None
+    return None, set()
 
 
 async def reserved_times(session: Session, window: WindowRecord) -> dict[str, tuple[datetime, datetime]]:

@@ -196,7 +196,8 @@ class WindowRun:
         elif pools == {}:
             observed = replace(observed, in_use=())
         elif phase in ("drain", "close") and now() < window.close_time:
-            observed = replace(observed, in_use=await observe.pools_in_use(session))
+            in_use, unwarned = await observe.pools_in_use(session)
+            observed = replace(observed, in_use=in_use, unwarned=unwarned)
         return replace(observed, reserved=await reserved)
 
     async def _with_slices(self, observed: Observed, pools: dict[str, Json] | None) -> Observed:
