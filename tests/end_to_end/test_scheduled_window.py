@@ -40,8 +40,6 @@ from tests.sandbox.windows.rig import (
 )
 from tests.served import Prefect, kill
 
-pytestmark = pytest.mark.realtime
-
 BRISK = {"drain_before": "16s", "close_before": "10s"}
 ALERTED = BRISK | {"alerts": {"notify": ["custom-webhook/ops"]}}
 PHASES = ("stage", "open", "watch", "drain", "close")
@@ -67,6 +65,7 @@ def kinds_of(alerts):
     return [subject.rpartition(": ")[2] for subject in alerts]
 
 
+@pytest.mark.realtime
 def test_a_reservation_window_runs_from_staging_to_teardown(sandbox, prefect, alerts):
     with prefect.serving():
         start = now().replace(microsecond=0) + timedelta(seconds=70)
@@ -95,6 +94,7 @@ def test_a_reservation_window_runs_from_staging_to_teardown(sandbox, prefect, al
 
 
 @pytest.mark.soak
+@pytest.mark.realtime
 def test_a_window_opens_and_closes_although_the_worker_is_killed_during_open(sandbox, prefect):
     sandbox.play({"check_seconds": 5})
     with prefect.serving() as serve:
@@ -113,6 +113,7 @@ def test_a_window_opens_and_closes_although_the_worker_is_killed_during_open(san
 
 
 @pytest.mark.soak
+@pytest.mark.realtime
 def test_a_job_in_the_second_of_two_windows_survives_the_close_of_the_first(sandbox, prefect):
     with prefect.serving():
         early = window_config(starts_in=50, lasts=60, window=BRISK | {"close_before": "15s"}, pools=ONE)
@@ -165,6 +166,7 @@ def test_pools_in_error_are_judged_by_their_nodes_and_get_a_grace_period(sandbox
 
 
 @pytest.mark.soak
+@pytest.mark.realtime
 def test_a_missed_window_alerts_with_no_worker_and_its_late_runs_spare_the_next(sandbox, prefect, alerts):
     soon = {"notify": ["custom-webhook/ops"], "not_ready_after": "1s", "overdue_after": "1s"}
     missed = prefect.schedule(window_config(5, 30, {"drain_before": "2s", "close_before": "1s", "alerts": soon}), False)
@@ -184,6 +186,7 @@ def test_a_missed_window_alerts_with_no_worker_and_its_late_runs_spare_the_next(
 
 
 @pytest.mark.soak
+@pytest.mark.realtime
 def test_teardown_is_on_time_despite_stranded_runs_and_a_dead_holder_of_the_lock(sandbox, prefect):
     config = window_config(lasts=110, window={"drain_before": "40s", "close_before": "30s"}, pools=ONE)
     window = prefect.schedule(config, has_worker=False)
@@ -222,6 +225,7 @@ def postgresql(folder):
 
 
 @pytest.mark.soak
+@pytest.mark.realtime
 def test_a_window_runs_on_a_teams_postgresql_server_with_two_workers(sandbox, tmp_path):
     def is_up():
         with suppress(httpx.TransportError):

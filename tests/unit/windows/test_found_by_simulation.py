@@ -101,6 +101,15 @@ def test_an_unscheduled_window_gives_notice_on_a_pool_that_it_inherits_while_it_
     assert told(look(record, 492, window_id=second, pools=left, in_use=["cpu"])) == ["GiveNotice (cluster) cpu"]
 
 
+@pytest.mark.parametrize(("evict", "expected"), [(False, "GiveNotice"), (True, "Delete")])
+def test_an_early_close_gives_notice_to_a_pod_that_started_after_the_first_notice(evict, expected):
+    record = opened()
+    record.windows[FIRST].evict_at = at(100)
+    record = commands.unschedule(record, FIRST, "delete", evict, labels(record), at(101)).record
+    (action,) = look(record, 102, in_use=["(cluster)"], unwarned=["(cluster)"])
+    assert type(action).__name__ == expected
+
+
 def replace(ahead, now):
     return lambda record: book(record, NIGHTLY | {"ahead": ahead, "duration": "7h"}, "tpu", now, FIRST)
 
