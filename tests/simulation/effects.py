@@ -100,6 +100,8 @@ class Tasks:
         self.plan, self.window_id, self.owner = plan, window.id if window else "", owner
         self.slices = {one.name: one for one in plan.paid(window.suffix if window else "")} if plan else {}
         self.taken_over = {}
+        if plan and owner is not USER:
+            world.windows_work = self
         self.users_had = [name for name, pool in self.cloud.pools.items() if pool.owner in (USER, EITHER)]
 
     def existing(self, names):

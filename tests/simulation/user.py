@@ -140,8 +140,10 @@ def _succeed(world, replaced, new):
 
 def _take_over(world, booking, named):
     world.counts["takeovers"] += 1
-    if world.users_up:
-        world.users_up.taken_over = dict.fromkeys([*named, *booking.plan.shared], booking) | world.users_up.taken_over
+    # Pools may still be on their way, from an `up` or from a window that was cancelled with its pools kept.
+    kept = world.windows_work if world.windows_work and world.windows_work.owner.successor is USER else None
+    for tasks in filter(None, (world.users_up, kept)):
+        tasks.taken_over = dict.fromkeys([*named, *booking.plan.shared], booking) | tasks.taken_over
     for pool in world.oracle.pools_of(USER):
         if pool.slice and pool.slice.stem in booking.plan.stems and pool.name in named:
             pool.owner = booking

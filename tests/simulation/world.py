@@ -41,6 +41,7 @@ class World:
         self.holder, self.holder_is_urgent = None, False
         self.fuses = {}
         """By flow or command, after how many steps the next one is killed."""
+        self.windows_work = None
         self.users_up = None
         """The tasks of the latest `up` without a window, which may still be creating pools."""
         self._next_revive = None
