@@ -47,6 +47,9 @@ def _worker(site: Site) -> Iterator[None]:
         subprocess.Popen([HIGHTIDE, "serve"], stdin=subprocess.DEVNULL, stdout=log, stderr=log) as worker,
     ):
         try:
+            # `schedule` fails without a worker.
+            while "# Serving" not in _log(site) and worker.poll() is None:
+                time.sleep(0.2)
             yield
         finally:
             worker.terminate()

@@ -17,14 +17,14 @@ from tests.unit.spec.test_modules import A4X, RDMA, SHARING, SPECIFIC
 OUTLIVE_DOWN = {"bucket", "filestore", "lustre", "network", "address", "peering"}
 
 
-def command(*arguments):
+def command(*arguments, status=0):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == status, result.output
     return result.stdout
 
 
-def answer(*arguments):
-    return json.loads(command(*arguments, "--sandbox", "--json"))
+def answer(*arguments, status=0):
+    return json.loads(command(*arguments, "--sandbox", "--json", status=status))
 
 
 def arguments_of(source):
@@ -70,14 +70,15 @@ def test_a_window_comes_from_flags_or_from_a_file_that_points_at_the_blueprint(g
     pointer = {"blueprint": "cluster.yaml", "window": {"start": times[2], "end": times[3]}}
     (tmp_path / "window.json").write_text(json.dumps(pointer))
 
-    answer("schedule", tmp_path / "cluster.yaml", "--start", times[0], "--end", times[1], "--yes")
-    answer("schedule", tmp_path / "window.json", "--yes")
+    # No worker runs here.
+    answer("schedule", tmp_path / "cluster.yaml", "--start", times[0], "--end", times[1], "--yes", status=3)
+    answer("schedule", tmp_path / "window.json", "--yes", status=3)
 
     state = rig.session_of(load(rig.Source(str(tmp_path / "window.json"))).config).state
     windows = sorted(state.read().windows.values(), key=lambda one: one.start)
     assert [moment.isoformat() for one in windows for moment in (one.start, one.end)] == times
     # Workers need neither file.
-    assert [state.frozen(one.id).pools[0].machine_type for one in windows] == ["a2-highgpu-1g"] * 2
+    assert [state.frozen(one.config).pools[0].machine_type for one in windows] == ["a2-highgpu-1g"] * 2
 
 
 def test_what_gke_turns_on_by_default_can_be_turned_off(google):

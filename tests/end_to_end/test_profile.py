@@ -51,7 +51,7 @@ def test_a_local_server_with_booked_runs_goes_before_the_profile(prefect, cli, l
     start = now().replace(microsecond=0) + timedelta(days=1)
     times = "--start", start.isoformat(), "--end", (start + timedelta(days=1)).isoformat()
     try:
-        assert cli("schedule", "tpu7x", "--sandbox", *times, env=laptop | {"PREFECT_API_URL": ""}).returncode == 0
+        assert cli("schedule", "tpu7x", "--sandbox", *times, env=laptop | {"PREFECT_API_URL": ""}).returncode == 3
         done = cli("unschedule", "example-project/tpu7x", "--sandbox", env=laptop)
         assert "Using the local Prefect server" in done.stderr
         with closing(sqlite3.connect(tmp_path / "home" / "prefect" / "prefect.db")) as database:
