@@ -103,7 +103,7 @@ def test_a_window_opens_and_closes_although_the_worker_is_killed_during_open(san
         prefect.await_end(window, "stage")
         sleep_until(window.start - timedelta(seconds=1))
         assert not accelerator_nodes(config)
-        eventually(lambda: "starting" in slice_states(config, window).values())
+        eventually(lambda: {"starting", "validating"} & set(slice_states(config, window).values()))
         kill(serve.children(recursive=True))
         assert "usable" not in slice_states(config, window).values()
         await_usable(config, window, 2)
