@@ -80,8 +80,13 @@ BUGS = {
 def test_a_planted_bug_is_caught_and_its_seed_replays_it(invariant, monkeypatch, record_property):
     with monkeypatch.context() as patch:
         BUGS[invariant](patch)
-        with pytest.raises(Violation, match=f"^Invariant {invariant}:") as caught:
-            simulate(1000, 0)
+        # A bug can break another invariant first, and must be seen to break its own.
+        for first_number in range(0, 10_000, 1000):
+            with pytest.raises(Violation) as caught:
+                simulate(1000, first_number)
+            if caught.value.invariant == invariant:
+                break
+        assert caught.value.invariant == invariant
         seed = re.search(r"tests\.simulation\.history (\S+)", caught.value.__notes__[0])[1]
         with pytest.raises(Violation) as again:
             replay(seed)

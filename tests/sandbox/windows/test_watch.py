@@ -97,4 +97,5 @@ def test_the_watch_opens_a_window_whose_open_run_never_came(sandbox):
     window.move(start=-600)
     window.look()
     assert window.states == {"train-0": "usable"}
-    assert window.alert_kinds == ["ready"]
+    # By then the slice has been unusable for ten minutes.
+    assert window.alert_kinds == ["not ready", "ready"]
