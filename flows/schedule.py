@@ -77,7 +77,7 @@ async def book_window(
     uses_workers_login = not (connection.flow_parameters["sandbox"] or credentials)
     if uses_workers_login and not allow_personal_login and await worker_has_personal_login():
         raise Refused(PERSONAL_LOGIN)
-    wanted = await in_thread(occasions, session.cloud, session.config)
+    wanted = await in_thread(occasions, session)
     request = Request(wanted, secrets.token_hex(8), replace, credentials, allow_personal_login)
     command = partial(scheduling.schedule, request=request, pools=await pool_labels(session), now=now())
     # Preflight explains a state bucket that cannot be read.

@@ -67,6 +67,8 @@ async def bring_up(
     await run_task(tasks.create_state_bucket, session)
     async with session.locked("up"):
         session, command = up_command(given, no_window, await pool_labels(given))
+        # A refusal comes before the slow part, and before any write.
+        command(session.state.record)
         if obstacles := await find_obstacles(session, replacing, cloud_only):
             refused = [Line.of(key, "failed", reason) for key, reason in obstacles.items()]
             return Summary(

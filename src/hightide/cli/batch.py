@@ -182,7 +182,7 @@ def _window(source: str, sandbox: bool) -> tuple[datetime, datetime]:
     config = read_config(Source(source), partial(connect, sandbox)).config
     if config.window is None:
         raise InputError(f"--window: {source} has no `window`")
-    first = occasions(Session(config, connect(sandbox)).cloud, config)[0]
+    first = occasions(Session(config, connect(sandbox)))[0]
     return first.start, first.end
 
 

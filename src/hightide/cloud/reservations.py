@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from hightide.cloud.apis import compute
-from hightide.cloud.errors import HightideError
+from hightide.cloud.errors import NotFound
 from hightide.cloud.google import Google
 from hightide.spec.config import Config
 from hightide.spec.pool import Pool
@@ -35,7 +35,7 @@ def future_of(google: Google, config: Config, text: str) -> Json:
     project, zone = path.project or config.project, path.zone or config.zone
     future = future_reservation(google, project, zone, path.name)
     if future is None:
-        raise HightideError(f"{project} has no future reservation {path.name} in {zone}.")
+        raise NotFound(f"{project} has no future reservation {path.name} in {zone}.")
     return future
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC
+from datetime import UTC, datetime
 
 from hightide.cloud import reservations
-from hightide.cloud.cloud import Cloud
-from hightide.cloud.errors import CloudError, HightideError, Refused
+from hightide.cloud.errors import CloudError, HightideError, NotFound, Refused
 from hightide.session import Session
-from hightide.spec.config import Config
 from hightide.spec.problems import InputError
 from hightide.spec.reservations import ReservationPath
 from hightide.state.record import Record, WindowRecord, now
@@ -18,36 +16,48 @@ from hightide.windows.commands import following, window_for_up
 from hightide.windows.scheduling import Change, Occasion, draft, next_occurrences, settings_of
 
 
-def occasions(cloud: Cloud, config: Config) -> list[Occasion]:
+def occasions(session: Session) -> list[Occasion]:
     """List the configuration's windows that can still be used; of a recurrence, the next few."""
-    settings = settings_of(config)
+    config, settings = session.config, settings_of(session.config)
     if settings.cron:
         return next_occurrences(config, now())
     if settings.start and settings.end:
         found = [Occasion(config, settings.start.astimezone(UTC), settings.end.astimezone(UTC))]
     else:
-        found = _reserved(cloud, config, settings.future_reservations)
+        found = _reserved(session, settings.future_reservations)
     if usable := [occasion for occasion in found if occasion.end > now() + settings.drain_before]:
         return usable
     raise InputError(f"The window ends at {found[-1].end.isoformat()}, so it is over, or its drain is already due.")
 
 
-def _reserved(cloud: Cloud, config: Config, names: list[str]) -> list[Occasion]:
-    futures = {name: reservations.future_of(cloud.google, config, name) for name in names}
-    made = {name: reservations.made_by(future, name) for name, future in futures.items()}
-    chain = {ReservationPath.parse(text).name for text in (*names, *made.values())}
-    found = []
-    for name, future in futures.items():
-        start, end = reservations.times_of(future)
-        own = config.on_reservation(name, made[name], chain)
-        found.append(Occasion(own, start.astimezone(UTC), end.astimezone(UTC), made[name]))
+def _reserved(session: Session, names: list[str]) -> list[Occasion]:
+    futures = {name: _read_future(session, name) for name in names}
+    chain = {ReservationPath.parse(text).name for name, (_, _, made) in futures.items() for text in (name, made)}
+    found = [
+        Occasion(session.config.on_reservation(name, made, chain), start.astimezone(UTC), end.astimezone(UTC), made)
+        for name, (start, end, made) in futures.items()
+    ]
     return sorted(found, key=lambda occasion: occasion.start)
+
+
+def _read_future(session: Session, name: str) -> tuple[datetime, datetime, str]:
+    """Return a future reservation's start, its end and the reservation that it makes."""
+    try:
+        future = reservations.future_of(session.cloud.google, session.config, name)
+    except NotFound:
+        # One that is over can be deleted, and the file of its chain still names it.
+        with suppress(CloudError):
+            for window in session.state.read().windows.values():
+                if window.source == name and window.end <= now():
+                    return window.start, window.end, window.reservation
+        raise
+    return *reservations.times_of(future), reservations.made_by(future, name)
 
 
 def for_next_window(session: Session) -> tuple[Session, WindowRecord | None]:
     """Return the configuration's next window with a session for it, if it has one that can still be opened."""
     try:
-        occasion = occasions(session.cloud, session.config)[0]
+        occasion = occasions(session)[0]
     except (InputError, HightideError):
         return session, None
     window = draft(occasion, now())
@@ -75,7 +85,7 @@ def acting_for(session: Session, record: Record, window: WindowRecord | None) ->
 def up_command(
     session: Session, no_window: bool, pools: Mapping[str, str] | None
 ) -> tuple[Session, Callable[[Record], Change]]:
-    """Return the session in which `up` acts and its edit of the record, unless that edit would be refused."""
+    """Return the session in which `up` acts and its edit of the record."""
     record, moment = session.state.record.model_copy(deep=True), now()
     settle(record, pools, moment)
     window = window_for_up(record, session.config, no_window, moment)
@@ -87,7 +97,6 @@ def up_command(
             raise Refused("The cluster's windows changed while `up` was planning. Run it again.")
         return change
 
-    command(session.state.record)
     return session, command
 
 

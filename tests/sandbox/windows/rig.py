@@ -55,7 +55,7 @@ def booking(config, replacing=None):
     """The record's half of `schedule`."""
     session = session_of(config)
     create_state_bucket(session)
-    wanted = occasions(session.cloud, config)
+    wanted = occasions(session)
     request, pools = Request(wanted, secrets.token_hex(8), replacing), asyncio.run(pool_labels(session))
     for occasion in wanted:
         session.state.freeze(occasion.config)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from hightide.cloud.errors import NotFound
 from hightide.flows.preflight import repeat_preflight
 from hightide.spec.loading import Source, as_data, load
 from hightide.state.record import now
@@ -25,10 +26,10 @@ def flagged(config, name):
     return load(Source(json.dumps(as_data(config), indent=1), window={"future_reservation": name})).config
 
 
-def play_weeks(sandbox, start, lasting=WEEK):
+def play_weeks(sandbox, start, lasting=WEEK, weeks=(1, 2)):
     shape = {"zone": "us-central1-c", "machine_type": ONE[0]["machine_type"], "hosts": 2, "future": True}
-    times = [{"start": start + index * lasting, "end": start + (index + 1) * lasting} for index in range(2)]
-    sandbox.play({"reservations": [shape | {"name": f"week{n}"} | one for n, one in enumerate(times, 1)]})
+    times = {n: {"start": start + (n - 1) * lasting, "end": start + n * lasting} for n in weeks}
+    sandbox.play({"reservations": [shape | {"name": f"week{n}"} | one for n, one in times.items()]})
 
 
 def in_hours(hours):
@@ -69,6 +70,28 @@ def test_the_first_weeks_file_serves_the_second_week_with_a_flag_and_advises_no_
     must_be_up(second, cloud_only=True)
     assert reservations_of(google) == {"train-0": "week2"}
     assert not plan_of(first_file())
+
+
+def test_a_chain_can_grow_after_a_reservation_that_is_over_was_deleted(google):
+    google.play({"supply": False, "projects": ["example-project"]})
+    play_weeks(google, start := in_hours(-1))
+    first, second = (Window(first_file(["week1", "week2"]), one.id) for one in book(first_file(["week1", "week2"])))
+    longer = first_file(["week1", "week2", "week3"])
+    play_weeks(google, start, weeks=(2, 3))
+    with pytest.raises(NotFound, match="no future reservation week1"):
+        book(longer)
+
+    play_weeks(google, start - WEEK)
+    for window in second, first:
+        window.run(lambda phase: phase.look("preflight"))
+    first.down_overdue()
+    play_weeks(google, start - WEEK, weeks=(2, 3))
+    again, third = book(longer)
+    assert (again.id, third.reservation, third.start) == (second.id, "week3", start + WEEK)
+    preflight = asyncio.run(preflight_summary(*for_next_window(session_of(longer))))
+    assert preflight.status == "passed", preflight.problems
+    with pytest.raises(NotFound, match="no future reservation weak3"):
+        book(first_file(["week1", "week2", "weak3"]))
 
 
 def test_a_window_moves_with_its_future_reservation_and_says_so_once(google):
