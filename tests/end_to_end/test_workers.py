@@ -5,14 +5,19 @@ import json
 import threading
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from hightide.cloud.errors import HightideError
+from hightide.cloud.errors import HightideError, Refused
 from hightide.deployments import register, workers
+from hightide.flows.schedule import book_window
+from hightide.session import Session, connect
+from hightide.spec.problems import InputError
 from hightide.state.record import now
-from tests.rig import eventually
+from tests.rig import eventually, writes
+from tests.sandbox.windows.rig import window_config
 
 BRIEFLY = timedelta(seconds=4)
 USER, KEY = "authorized_user", "service_account"
@@ -139,6 +144,26 @@ def test_one_personal_login_among_the_online_workers_counts(prefect, pool, log_i
     answer("laptop", USER)
     prefect.http.delete(f"{pool.path}/workers/laptop").raise_for_status()
     assert not is_personal()
+
+
+def test_a_real_window_is_not_left_to_a_personal_login_unless_that_is_accepted(google, pool, log_in):
+    # The sandbox answers, on a connection whose runs would use the worker's own login.
+    connection = replace(connect(sandbox=True), flow_parameters={"sandbox": False})
+
+    def book(kind, **options):
+        log_in(kind)
+        pool.heartbeat()
+        asyncio.run(workers.publish_login("worker"))
+        # Those runs would go to Google, so a later check must stop every booking.
+        asyncio.run(book_window(Session(window_config(), connection), replace="absent", **options))
+
+    with pytest.raises(Refused, match=r"person's Google login.*allow.personal.login"):
+        book(USER)
+    with pytest.raises(InputError, match="absent"):
+        book(USER, allow_personal_login=True)
+    with pytest.raises(InputError, match="absent"):
+        book(KEY)
+    assert not writes(google.requests())
 
 
 def test_a_worker_is_asked_for_its_login_and_silence_is_no_answer(prefect, pool, log_in, monkeypatch):
