@@ -112,7 +112,7 @@ async def look(phase: WindowRun) -> bool:
     if window.state in ("draining", "closing"):
         raise NothingToDo(f"The window is {window.state}.")
     head_start = timedelta(seconds=phase.session.cloud.connection.scaled(300, at_least=20))
-    is_for_the_open_run = now() < max(window.start, window.booked or window.start) + head_start and not window.tries
+    is_for_the_open_run = now() < window.open_time + head_start and not window.tries
     return any(not (isinstance(action, Open) and is_for_the_open_run) for action in due)
 
 

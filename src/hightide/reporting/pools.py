@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from hightide.checks.nodes import cordon_of, digest_of
-from hightide.checks.view import is_ready, pool_of
+from hightide.checks.view import is_ready
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
 from hightide.reporting.slices import SliceStatus, next_step, slice_status
@@ -31,14 +31,13 @@ class Slices:
 
 async def read_slices(session: Session, slices: list[Slice], unreadable: str, is_busy: bool) -> Slices:
     """Judge every node pool. A cluster that `is_busy` is being created or deleted, so Kubernetes is not asked."""
-    nodes = defaultdict[str, list[Json]](list)
+    nodes: observe.NodesByPool = defaultdict(list)
     wanted, pools, jobs = {slice_.name: slice_.nodes for slice_ in slices}, dict[str, Json](), dict[str, str]()
     others: list[str] = []
     try:
         if not (unreadable or is_busy):
             pools = await observe.read_pools(session)
-            for node in await in_thread(session.view.nodes):
-                nodes[pool_of(node)].append(node)
+            nodes = await observe.read_nodes(session)
             jobs = await in_thread(workload_problems, session, slices)
             others = [name for name in pools if name not in (*wanted, CLUSTER)]
             wanted |= {name: sum(await in_thread(zone_sizes, session.cloud, pools[name])) for name in others}
@@ -47,7 +46,7 @@ async def read_slices(session: Session, slices: list[Slice], unreadable: str, is
     if unreadable:
         healths = [observe.judge_now(session, facts) for facts in observe.unreadable(slices, unreadable)]
     else:
-        healths = await observe.read_health(session, slices, pools)
+        healths = await observe.read_health(session, slices, pools, nodes)
         healths += [_judge_other(session, pools[name], nodes[name], wanted[name]) for name in others]
     found = Slices(jobs=[Line.of(f"workload/{name}", "failed", problem) for name, problem in jobs.items()])
     record, speed = session.state.record, session.cloud.connection.speed

@@ -96,7 +96,7 @@ def _in_a_window(health: Health, window: WindowRecord, is_alike: bool, now: date
         return f"It is filled when the window opens, at {in_utc(window.start)}."
     if now >= window.drain_time:
         return f"It is deleted when the window closes, at {in_utc(window.close_time)}."
-    if now - (last_look := window.watched or max(window.start, window.booked or window.start)) > SILENT_AFTER:
+    if now - (last_look := window.watched or window.open_time) > SILENT_AFTER:
         return f"Nothing, until a worker runs: no run has looked at it since {in_utc(last_look)}."
     if latest and latest.state in STARTING_STATES:
         doing = {"starting": "created", "validating": "checked", "repairing": "re-created"}

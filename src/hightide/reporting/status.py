@@ -158,7 +158,7 @@ def _is_expected(session: Session, slice_: Slice) -> bool:
 
 def _is_on_its_way(window: WindowRecord, found: Slices, lines: Mapping[str, Line]) -> bool:
     """Return whether all that is lacking is what a window has still to create, and it is not yet late."""
-    is_early = window.is_unfinished and now() < max(window.start, window.booked or window.start) + SLOW_AFTER
+    is_early = window.is_unfinished and now() < window.open_time + SLOW_AFTER
     coming = ("waiting", "starting", "unchecked")
     return (
         is_early

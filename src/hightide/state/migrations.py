@@ -45,20 +45,13 @@ def _take_settings(record: Record, window: WindowRecord, config: Config) -> None
     window.terms = Terms.of(settings)
     window.take_config(config, window.id, frozen_name(config))
     window.reservation = window.source if settings.future_reservation else ""
-    if window.recurring and settings.cron and settings.timezone and settings.duration:
+    if window.recurring and settings.cron:
         window.recurrence = settings.recurrence
         # The windows come in order, so the latest is the pattern for those to come, as it was in format 1.
         template = WindowRecord.model_validate(window.model_dump(include=_OF_A_TEMPLATE))
         template.name_pools("")
         same = [other for other in record.windows.values() if other.recurring and other.source == window.source]
-        record.recurrences[window.recurrence] = Recurrence(
-            cron=settings.cron,
-            timezone=settings.timezone,
-            duration=settings.duration,
-            ahead=settings.ahead,
-            template=template,
-            booked_until=max(other.start for other in same),
-        )
+        record.recurrences[window.recurrence] = Recurrence.of(settings, template, max(other.start for other in same))
 
 
 _OF_A_TEMPLATE = {

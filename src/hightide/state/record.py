@@ -205,6 +205,11 @@ class WindowRecord(Stored):
         return self.start - self.terms.stage_before
 
     @property
+    def open_time(self) -> datetime:
+        """The start, or the time of booking if that was later. Lateness counts from here."""
+        return max(self.start, self.booked or self.start)
+
+    @property
     def drain_time(self) -> datetime:
         return self.end - self.terms.drain_before
 
@@ -315,6 +320,18 @@ class Recurrence(Stored):
     """The start of the last occurrence that has had a window."""
     skipped: list[datetime] = Field(default_factory=list)
     """The starts of the latest occurrences that were closed, cancelled or replaced by a one-off window."""
+
+    @classmethod
+    def of(cls, settings: Window, template: WindowRecord, booked_until: datetime) -> Self:
+        assert settings.cron and settings.timezone and settings.duration
+        return cls(
+            cron=settings.cron,
+            timezone=settings.timezone,
+            duration=settings.duration,
+            ahead=settings.ahead,
+            template=template,
+            booked_until=booked_until,
+        )
 
 
 class Record(Stored):

@@ -25,6 +25,7 @@ from hightide.windows.capacity import Capacity
 from hightide.windows.health import Facts, Health, judge
 
 T = TypeVar("T")
+NodesByPool = defaultdict[str, list[Json]]
 PATIENCE_SECONDS = 60
 
 
@@ -90,10 +91,19 @@ async def reserved_times(session: Session, window: WindowRecord) -> dict[str, tu
     return {}
 
 
-async def read_health(session: Session, slices: Sequence[Slice], pools: dict[str, Json] | None = None) -> list[Health]:
-    """Judge slices as they are now, by the record as the session last read it."""
+async def read_nodes(session: Session) -> NodesByPool:
+    nodes: NodesByPool = defaultdict(list)
+    for node in await in_thread(session.view.nodes):
+        nodes[pool_of(node)].append(node)
+    return nodes
+
+
+async def read_health(
+    session: Session, slices: Sequence[Slice], pools: dict[str, Json] | None = None, nodes: NodesByPool | None = None
+) -> list[Health]:
+    """Judge slices as they are now, by the record as the session last read it. What is not given is read."""
     try:
-        facts = await in_time(_read_facts(session, slices, pools))
+        facts = await in_time(_read_facts(session, slices, pools, nodes))
     except HightideError as error:
         facts = unreadable(slices, str(error))
     return [judge_now(session, one) for one in facts]
@@ -113,11 +123,12 @@ def _known_of(slice_: Slice) -> Facts:
     return Facts(slice_.name, is_paid=pool.is_paid_capacity, scales=pool.scales, is_multi_host=pool.is_multi_host)
 
 
-async def _read_facts(session: Session, slices: Sequence[Slice], pools: dict[str, Json] | None) -> list[Facts]:
+async def _read_facts(
+    session: Session, slices: Sequence[Slice], pools: dict[str, Json] | None, nodes: NodesByPool | None
+) -> list[Facts]:
     pools = await read_pools(session) if pools is None else pools
-    nodes: defaultdict[str, list[Json]] = defaultdict(list)
-    for node in await in_thread(session.view.nodes) if pools.keys() & {slice_.name for slice_ in slices} else ():
-        nodes[pool_of(node)].append(node)
+    if nodes is None:
+        nodes = await read_nodes(session) if any(slice_.name in pools for slice_ in slices) else defaultdict(list)
     found = await asyncio.gather(
         *(in_thread(_facts_of, session, slice_, pools.get(slice_.name), nodes[slice_.name]) for slice_ in slices)
     )

@@ -197,20 +197,13 @@ def _succeed_recurrence(
 def _enter_recurrence(
     record: Record, template: WindowRecord, settings: Window, drafts: list[WindowRecord], skipped: list[datetime]
 ) -> None:
-    assert settings.cron and settings.timezone and settings.duration
     earlier = record.recurrences.get(template.recurrence)
     if earlier and earlier.template.digest != template.digest:
         ours = (one for one in record.unfinished if one.recurrence == template.recurrence and one.state != "closing")
         raise _has_other_settings(next(ours))
-    record.recurrences[template.recurrence] = Recurrence(
-        cron=settings.cron,
-        timezone=settings.timezone,
-        duration=settings.duration,
-        ahead=settings.ahead,
-        template=template,
-        booked_until=max(drafts[-1].start, earlier.booked_until) if earlier else drafts[-1].start,
-        skipped=sorted({*skipped, *(earlier.skipped if earlier else ())} - {window.start for window in drafts}),
-    )
+    booked_until = max(drafts[-1].start, earlier.booked_until) if earlier else drafts[-1].start
+    record.recurrences[template.recurrence] = recurrence = Recurrence.of(settings, template, booked_until)
+    recurrence.skipped = sorted({*skipped, *(earlier.skipped if earlier else ())} - {one.start for one in drafts})
 
 
 def _twin(record: Record, window: WindowRecord, replaced: list[WindowRecord]) -> WindowRecord | None:

@@ -84,7 +84,7 @@ def _runs_of(window: WindowRecord, now: datetime) -> Iterator[Wanted]:
         yield Wanted(window, phase, is_due.get(phase.name, phase.time > now))
     if not window.terms.notify:
         return
-    first = max(window.start, window.booked or window.start)
+    first = window.open_time
     deadlines = {OVERDUE: window.end + window.terms.overdue_after}
     if window.state != "closing" and not window.was_ready:
         deadlines[NOT_READY] = first + window.terms.not_ready_after
