@@ -32,6 +32,9 @@ from hightide.windows.timetable import wanted_runs
 from hightide.windows.turns import Begun
 from hightide.workloads.release import update_queue
 
+HEAD_START = timedelta(minutes=5)
+"""For the open run. It allows for a slow worker, so it does not shrink with the cloud's durations."""
+
 
 @flow(name="watch")
 @final_state()
@@ -111,8 +114,7 @@ async def look(phase: WindowRun) -> bool:
     due, window = await phase.look("watch"), phase.window
     if window.state in ("draining", "closing"):
         raise NothingToDo(f"The window is {window.state}.")
-    head_start = timedelta(seconds=phase.session.cloud.connection.scaled(300, at_least=20))
-    is_for_the_open_run = now() < window.open_time + head_start and not window.tries
+    is_for_the_open_run = now() < window.open_time + HEAD_START and not window.tries
     return any(not (isinstance(action, Open) and is_for_the_open_run) for action in due)
 
 

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from hightide.flows.watch import look
 from hightide.workloads.release import release_by_hand
 from tests.rig import kubernetes_of, record_of, session_of, start_pod
 from tests.sandbox.windows.rig import NEVER, RESERVED, Window, deleted_pools, opened, pause_repairs, window_config
@@ -89,6 +90,12 @@ def test_one_dead_node_does_not_end_the_jobs_on_the_rest_of_a_single_host_pool(s
     window.look()
     assert not deleted_pools(sandbox)
     assert any(kubernetes_of(config).get(job) for job in jobs)
+
+
+def test_the_watch_leaves_the_opening_to_an_open_run_that_is_a_minute_late(google):
+    window = Window(window_config(starts_in=-60))
+    window.move(start=-60)
+    assert not window.run(look)
 
 
 @pytest.mark.soak
