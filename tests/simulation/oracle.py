@@ -67,6 +67,8 @@ class Booking:
     may_evict: bool = False
     has_begun: bool = False
     has_opened: bool = False
+    was_due: bool = False
+    """Its time to stage had come before its reservation moved, so it may have inherited the cluster."""
     paused: bool = False
     repairs: dict = field(default_factory=dict)
     unusable: dict = field(default_factory=dict)
@@ -191,13 +193,14 @@ class Oracle:
             is_true = now - since > 7 * MINUTE or (booking and (now > booking.end or name == NOT_READY))
             require(is_true, 4, name, "of", window_id, "is a false alarm")
 
-    def see(self, booking, time, can_tell, is_at_rest):
+    def see(self, booking, time, can_tell, is_at_rest, checking):
         """A run looks at the slices. From now on an alert about the whole window no longer speaks for each.
 
         One about a slice stands until the watch finds the slice well, and has nothing left to say or to do about it.
         """
         if booking.is_open(time) and time > booking.start:
-            ready = [pool.slice.stem for pool in self.pools_of(booking) if pool.is_ready and is_at_rest]
+            at_rest = [pool for pool in self.pools_of(booking) if is_at_rest and pool.name not in checking]
+            ready = [pool.slice.stem for pool in at_rest if pool.is_ready]
             booking.seen_well.update({stem: time for stem in ready if stem not in booking.unusable})
             if can_tell and booking.told.pop("", None):
                 for stem, since in booking.unusable.items():
@@ -273,5 +276,8 @@ class Oracle:
         """Nothing has gone wrong for hours."""
         now = self.clock.now
         owners = {pool.owner for pool in self.cloud.pools.values()}
-        if not any(now >= one.start - STAGE_BEFORE or one.has_begun or one in owners for one in self.bookings.values()):
+        bookings = self.bookings.values()
+        if not any(
+            now >= one.start - STAGE_BEFORE or one.was_due or one.has_begun or one in owners for one in bookings
+        ):
             require(WINDOWS not in owners, 1, "every window is closed, and these remain:", *self.cloud.pools)

@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 from hightide.windows import alerts, timetable, turns
-from hightide.windows.actions import OPENING, Alert, Close, Evict, Mark, Move, Note, Open, Stage
+from hightide.windows.actions import OPENING, Alert, Check, Close, Evict, Mark, Move, Note, Open, Stage
 from hightide.windows.decide import Observed
 from hightide.windows.upkeep import HEARTBEAT
 from tests.simulation import effects
 from tests.simulation.clock import LOOK_EVERY, MINUTE, NEVER, SECOND, Doze, Failed, Process
+from tests.simulation.oracle import STAGE_BEFORE
 
 IDLE_LOOKS = [minutes * MINUTE for minutes in (2, 8, 21, 42)]
 """When the watch looks at an unwell slice, after the last change. What falls due stays due, so a later look only delays
@@ -48,6 +49,7 @@ class Phase:
         self.process, self.flow, self.id = process, flow, window_id
         self.job, self.shown, self.idle_since = None, None, world.clock.now
         self.is_done = self.is_at_rest = False
+        self.checking = []
 
     def run(self):
         while (window := self._window()) and not self.is_done:
@@ -117,7 +119,7 @@ class Phase:
         if observed.slices:
             can_tell = self.flow == "watch" and not self.cloud.faults
             self.is_at_rest = can_tell and all(isinstance(action, Note) for action in actions)
-            self.oracle.see(booking, self.clock.now, can_tell, self.is_at_rest)
+            self.oracle.see(booking, self.clock.now, can_tell, self.is_at_rest, self.checking)
         return actions, observed
 
     def _note(self, actions, decided_on, observed):
@@ -149,6 +151,7 @@ class Phase:
     def _follow_reservation(self, start, end):
         """A window moves when a run sees that its reservation has. One that has opened keeps its start."""
         booking = self.oracle.bookings[self.id]
+        booking.was_due |= self.clock.now >= booking.start - STAGE_BEFORE
         booking.start, booking.end = booking.start if booking.has_opened else start, end
         self.oracle.upset = self.oracle.hindered = booking.booked = self.clock.now
         self.world.counts["windows that followed their reservation"] += 1
@@ -182,7 +185,7 @@ class Phase:
         if since is None:
             return LOOK_EVERY
         if silent:
-            silent.is_carried = silent.time == since + timetable.SILENCE_ALERTS_AFTER
+            silent.is_carried = silent.time == max(since, window.open_time) + timetable.SILENCE_ALERTS_AFTER
 
         def catch_up():
             now = self.clock.now
@@ -193,7 +196,7 @@ class Phase:
                 beat = now - (now - since) % HEARTBEAT
                 turns.note(self.world.record, [Note(self.id, beat, {"watched": beat})], was)
                 if booking := self.oracle.bookings.get(self.id):
-                    self.oracle.see(booking, beat, can_tell=False, is_at_rest=self.is_at_rest)
+                    self.oracle.see(booking, beat, can_tell=False, is_at_rest=self.is_at_rest, checking=self.checking)
                 if now < until:
                     self.world.match_runs()
 
@@ -213,10 +216,12 @@ class Phase:
                 world.notice_windows()
                 actions = [one.action for one in begun]
                 self.clock.say(process.name, "begins", actions)
+                self.checking = [action.slice for action in actions if isinstance(action, Check)]
                 self.is_done = self.flow != "watch" and any(isinstance(one, Stage | Open | Evict) for one in actions)
                 if not all(isinstance(action, Close) for action in actions):
                     yield from effects.carry_out(world, begun, self.oracle.bookings[self.id])
                 elif not begun:
                     yield LOOK_EVERY
         finally:
+            self.checking = []
             world.unlock(process)
