@@ -23,6 +23,7 @@ from hightide.tasks.logs import log
 from hightide.windows.actions import Close, Delete, Evict, GiveNotice
 from hightide.windows.phase import NothingToDo, WindowRun
 from hightide.windows.turns import Begun, overdue
+from hightide.workloads.keeper import last_look
 
 ROUNDS = 6
 
@@ -32,8 +33,8 @@ async def give_notice_or_evict(phase: WindowRun, begun: list[Begun]) -> None:
     match begun[0].action:
         case GiveNotice(paid=paid, others=others, evict_at=evict_at):
             await run_task(tasks.give_notice, session, paid, evict_at, _node_pools(session, others))
-        case Evict(pools=pools):
-            await run_task(tasks.evict_pods, session, pools)
+        case Evict(pools=pools, others=others):
+            await run_task(tasks.evict_pods, session, pools, _node_pools(session, others), phase.window.close_time)
             await phase.announce_cut_off()
     await phase.conclude(begun[0])
 
@@ -150,6 +151,8 @@ async def _cut_off(phase: WindowRun, pools: tuple[str, ...]) -> None:
             if CLUSTER in phase.session.state.record.owners:
                 await last_notice(phase.session, _node_pools(phase.session, pools))
                 await phase.announce_cut_off()
+    if CLUSTER in phase.session.state.record.owners:
+        await last_look(phase.session, pools)
 
 
 async def _delete_pools(phase: WindowRun, names: tuple[str, ...]) -> Summary:

@@ -21,12 +21,13 @@ from hightide.resources.bucket import StateBucket
 from hightide.resources.cluster import Cluster
 from hightide.session import Session
 from hightide.spec.problems import option
-from hightide.state.record import Record, now
+from hightide.state.record import CLUSTER, Record, now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import TaskGraph, run_task
 from hightide.windows import commands
-from hightide.windows.committing import commit
+from hightide.windows.committing import as_recorded, commit
+from hightide.workloads.keeper import last_look
 
 ROUNDS = 3
 
@@ -53,6 +54,8 @@ async def take_down(session: Session, delete_data: bool = False, evict: bool = F
         return summary
     async with session.locked("down", urgent=True):
         await in_thread(_refuse_if_in_use, session)
+        if session.state.record.jobs:
+            await last_look(await as_recorded(session), [CLUSTER])
         summary = await _close_and_tear_down(session, delete_data)
     if session.state.record.windows and FlowRunContext.get():
         await try_to_sync(session)

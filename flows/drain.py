@@ -13,6 +13,7 @@ from hightide.state.record import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
 from hightide.windows.phase import NothingToDo, WindowRun
+from hightide.workloads.keeper import keeping_jobs
 
 
 @flow(name="drain")
@@ -26,8 +27,22 @@ async def drain(
 
 
 async def drain_window(phase: WindowRun) -> Summary:
-    """Give notice, wait while pods checkpoint, and evict those that are left."""
+    """Give notice, wait while pods checkpoint, and evict those that are left. Jobs are followed until they end."""
     await phase.wait_until(phase.window.drain_time)
+    async with keeping_jobs(phase):
+        summary = await _drain(phase)
+        while now() < phase.window.close_time and phase.window.evicted and _is_a_job_saving(phase):
+            await asyncio.sleep(phase.session.cloud.connection.scaled(5, 0.5))
+            await phase.refresh()
+    return summary
+
+
+def _is_a_job_saving(phase: WindowRun) -> bool:
+    jobs = phase.session.state.record.jobs.values()
+    return any(job.has_open_attempt and not job.is_on and job.attempts[-1].window == phase.window.id for job in jobs)
+
+
+async def _drain(phase: WindowRun) -> Summary:
     has_worked = False
     while now() < phase.window.close_time and not phase.window.evicted:
         if await phase.look("drain"):

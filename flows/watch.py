@@ -1,4 +1,4 @@
-"""Keeping a window's slices alive. It takes the lock only to repair."""
+"""Keeping a window's slices alive and its jobs running. It takes the lock only to repair."""
 
 import asyncio
 from contextlib import suppress
@@ -30,6 +30,7 @@ from hightide.windows.phase import LOOK_SECONDS, NothingToDo, WindowRun
 from hightide.windows.spares import move_to_spare
 from hightide.windows.timetable import wanted_runs
 from hightide.windows.turns import Begun
+from hightide.workloads.keeper import keeping_jobs
 from hightide.workloads.release import update_queue
 
 HEAD_START = timedelta(minutes=5)
@@ -41,7 +42,7 @@ HEAD_START = timedelta(minutes=5)
 async def watch(
     config: FrozenConfig, window: WindowId, booking: Booking, sandbox: Sandbox = False, credentials: Credentials = ""
 ) -> Summary:
-    """Run by hightide for each scheduled window. Repairs dead slices from the start until the drain."""
+    """Run by hightide for each scheduled window. Repairs dead slices and looks after jobs, until the drain."""
     async with window_phase(config, window, booking, sandbox, credentials) as phase:
         return await publish_summary(phase.session, await watch_until_drain(phase))
 
@@ -53,10 +54,11 @@ async def watch_until_drain(phase: WindowRun) -> Summary:
         raise NothingToDo(f"Window {phase.window.id} has not begun.")
     watcher, connection = _Watcher(phase), phase.session.cloud.connection
     try:
-        while now() < phase.window.drain_time:
-            await watcher.look()
-            pause = connection.scaled(LOOK_SECONDS, at_least=1)
-            await asyncio.sleep(min(pause, (phase.window.drain_time - now()).total_seconds()))
+        async with keeping_jobs(phase):
+            while now() < phase.window.drain_time:
+                await watcher.look()
+                pause = connection.scaled(LOOK_SECONDS, at_least=1)
+                await asyncio.sleep(min(pause, (phase.window.drain_time - now()).total_seconds()))
     finally:
         await watcher.stop()
     repairs = phase.window.repairs.items()
@@ -89,7 +91,8 @@ class _Watcher:
         runs = {key: run.phase.time for key, run in wanted.items() if run.is_due and run.window.state != "closing"}
         if runs != self._synced and await try_to_sync(phase.session):
             self._synced = runs
-        seen = phase.window.timeline[-1:], phase.window.repairs_paused, dict(phase.window.alerted)
+        jobs = [(job.state, job.restarts, job.checkpoint) for job in phase.session.state.record.jobs.values()]
+        seen = phase.window.timeline[-1:], phase.window.repairs_paused, dict(phase.window.alerted), jobs
         if seen != self._published:
             self._published = seen
             await refresh_status(phase.session)

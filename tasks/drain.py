@@ -8,6 +8,7 @@ from prefect import task
 
 from hightide.checks.nodes import CORDON_ANNOTATION
 from hightide.checks.view import has_notice, pool_of
+from hightide.checks.workloads import JOBSET_LABEL
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.resources.fields import at
@@ -18,6 +19,7 @@ from hightide.spec.values import Json
 from hightide.state.record import now
 from hightide.tasks.logs import log
 from hightide.tasks.options import IDEMPOTENT
+from hightide.workloads.keeper import last_look
 from hightide.workloads.release import update_queue
 
 
@@ -45,12 +47,20 @@ async def give_notice(
 
 
 @task(task_run_name="eviction", **IDEMPOTENT)
-async def evict_pods(session: Session, node_pools: Collection[str]) -> None:
-    """Delete users' pods on these node pools, and record their jobs as cut off."""
-    pods = await _cordon(session, node_pools)
+async def evict_pods(
+    session: Session, node_pools: Collection[str], others: Collection[str] = (), until: datetime | None = None
+) -> None:
+    """Send SIGTERM to users' pods on these node pools, and record their jobs as cut off.
+
+    On the `others`, only pods that have had notice get it. They have `until` then to save, or else their own grace.
+    """
+    pods = [*await _cordon(session, node_pools), *filter(has_notice, await pods_on(session, others))]
     await record_cut_off(session, pods)
+    # Suspended first, a job is neither restarted nor taken to be complete when its pods end.
+    await last_look(session)
+    grace = {"gracePeriodSeconds": max(int((until - now()).total_seconds()), 1)} if until else {}
     # Not through the eviction API: a disruption budget cannot hold back the end of a reservation.
-    await asyncio.gather(*(in_thread(session.cloud.kubernetes.delete, pod) for pod in pods))
+    await asyncio.gather(*(in_thread(session.cloud.kubernetes.delete, pod, **grace) for pod in pods))
 
 
 async def last_notice(session: Session, node_pools: Collection[str]) -> None:
@@ -79,6 +89,8 @@ async def pods_on(session: Session, node_pools: Collection[str]) -> list[Json]:
 async def record_cut_off(session: Session, pods: list[Json]) -> None:
     def job_of(pod: Json) -> str:
         owner: Json = next(iter(at(pod, "metadata.ownerReferences", [])), {})
+        if jobset := at(pod, "metadata.labels", {}).get(JOBSET_LABEL):
+            owner = {"kind": "JobSet", "name": jobset}
         return f"{owner['kind']} {pod['metadata']['namespace']}/{owner['name']}" if owner else f"Pod {full_name(pod)}"
 
     jobs = set(map(job_of, pods))

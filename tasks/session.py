@@ -17,6 +17,7 @@ from hightide.spec.config import Config
 from hightide.spec.loading import Source
 from hightide.spec.problems import InputError
 from hightide.tasks.artifacts import keeping_status
+from hightide.tasks.events import emit_events
 from hightide.tasks.logs import log
 from hightide.tasks.pasted import hide_pasted_secrets
 
@@ -43,6 +44,7 @@ async def new_session(source: Source, sandbox: bool, credentials: str | None, no
 def guarded_session(config: Config, connection: Connection, notify: Notifier) -> Session:
     session = Session(config, connection, notify=notify)
     session.cloud.google.before_write = _refuse_without_lock
+    emit_events(session)
     return session
 
 

@@ -2,8 +2,8 @@
 
 from prefect import task
 
+from hightide.planning.job_changes import AttendedRelease, AttendedWorkload
 from hightide.planning.steps import SliceStep, Workload
-from hightide.planning.workloads import AttendedRelease, AttendedWorkload
 from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.tasks.options import IDEMPOTENT
@@ -19,5 +19,5 @@ async def release_slice(session: Session, step: SliceStep) -> Outcome:
 
 @task(task_run_name="{step.key}", **IDEMPOTENT)
 async def start_workload(session: Session, step: Workload) -> Outcome:
-    """Start a workload that names no pool. It fails if the workload cannot run."""
+    """Start a workload that spans slices, or that names no pool. It fails if the workload cannot run."""
     return await start_job(session, step.job, attended=isinstance(step, AttendedWorkload))

@@ -100,8 +100,14 @@ class Session:
     def fork(self) -> "Session":
         """Return a session for the same cluster with a lock of its own."""
         session = Session(self.config, self.cloud.connection, self._listener, self.notify)
-        session.cloud.google.before_write = self.cloud.google.before_write
+        session.cloud.google.before_write, session.state.on_write = self.cloud.google.before_write, self.state.on_write
         return session
+
+    def without_lock(self) -> "Session":
+        """Return a session for the same window that writes without the lock, for jobs, which cannot wait for it."""
+        session = Session(self.config, self.cloud.connection, self._listener, self.notify)
+        session.state.on_write = self.state.on_write
+        return session.for_window(self._window, self.config, self._unattended) if self._has_chosen else session
 
     @property
     def window(self) -> WindowRecord | None:

@@ -199,6 +199,8 @@ class Runner:
             for container in pod["status"].get("containerStatuses", []):
                 if (waiting := at(container, "state.waiting", {})).get("reason") in PULL_FAILURES:
                     return Failure("image", f"{_host(pod)} cannot pull its image: {waiting.get('message')}")
+                if waiting.get("reason") == "CreateContainerConfigError":
+                    return Failure("job", f"{_host(pod)} cannot create its container: {waiting.get('message')}")
             message = _has_volumes(pod) and self._warning(name_of(pod), "FailedMount", "FailedAttachVolume")
             # A new IAM grant can take seven minutes to reach a mount, so a denial gets the whole timeout.
             if message and "PermissionDenied" not in message:

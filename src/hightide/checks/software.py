@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from hightide.checks.runner import Ending, Failure, Runner, skipped
 from hightide.checks.view import name_of
+from hightide.checks.workloads import NO_SHELL
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Blocked, CloudError
 from hightide.resources.addons import INDEXING_FROM, INDEXING_OFF, chart_of
-from hightide.resources.fields import at, merged
-from hightide.resources.jobs import job_template, pods_of
+from hightide.resources.fields import at, merged, present
+from hightide.resources.jobs import SHELL, environment, job_template, pods_of
 from hightide.resources.kubernetes_object import manifest
 from hightide.resources.mirror import image_of
 from hightide.resources.pods import accelerators, pod_template
@@ -41,6 +42,24 @@ async def check_image(runner: Runner, image: str) -> Check:
     )
     ending = await runner.run("image-pull", digest(image, 8), template)
     return ending.as_check().model_copy(update={"target": image, "simulated": runner.cloud.connection.simulated})
+
+
+async def check_job_image(runner: Runner, job: Job) -> Check:
+    """Start a job's image on the system pool, with its secrets, its account and a command that does nothing."""
+    config, system = runner.config, runner.config.cluster.system_pool.as_pool()
+    pool = next((pool for pool in config.pools if pool.name == job.pool), system)
+    if pool.machine.is_arm != system.machine.is_arm:
+        return skipped("image-pull", job.image, "the system pool has another architecture than the job's pool")
+    container = {"image": job.image, "command": [SHELL, "-c", "true"], **present(env=environment(config, job))}
+    account = {"serviceAccountName": config.accounts.kubernetes}
+    account |= {key: job.extra[key] for key in ("serviceAccountName", "imagePullSecrets") if key in job.extra}
+    template = merged(pod_template(config, container, system), {"spec": account})
+    check = (await runner.run("image-pull", job.name, template)).as_check()
+    if check.cause == "crash" and "status 128" in check.reason:
+        # The image came, and its shell could not be started. Only a job with a `command` needs one.
+        update = {"reason": NO_SHELL} if job.command else {"status": "passed", "reason": "", "cause": ""}
+        check = check.model_copy(update=update)
+    return check.model_copy(update={"target": job.image, "simulated": runner.cloud.connection.simulated})
 
 
 async def check_job(runner: Runner, job: Job, on: Slice | None) -> Check:

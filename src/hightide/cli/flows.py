@@ -54,8 +54,10 @@ def run_flow(
     from prefect import State, flow
 
     from hightide.tasks.artifacts import publish_summary, refresh_status
+    from hightide.tasks.events import emit_events
     from hightide.tasks.flow_runs import final_state, name_run
 
+    emit_events(session)
     config, connection = session.config, session.cloud.connection
     endings: list[S | Exception] = []
 

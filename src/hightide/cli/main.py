@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hightide.cli import batch, cluster, rehearsal, sandbox, setup, status, window
+from hightide.cli import batch, cluster, jobs, rehearsal, sandbox, setup, status, window
 from hightide.cli.output import stderr, text
 from hightide.cli.progress import show_log
 from hightide.cloud.errors import HightideError
@@ -40,6 +40,7 @@ _COMMANDS: dict[str, list[Any]] = {
 for panel, commands in _COMMANDS.items():
     for command in commands:
         app.command(command.__name__.partition("_")[0], rich_help_panel=panel)(command)
+app.add_typer(jobs.app, name="job", rich_help_panel="A cluster")
 app.add_typer(batch.app, name="batch", rich_help_panel="More")
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="More")
 

@@ -21,9 +21,9 @@ stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 _COLOURS = {
-    "green": "passed ready created updated deleted released create down staged scheduled",
+    "green": "passed ready created updated deleted released create down staged scheduled running succeeded",
     "red": "failed refuse delete replace remains broken elsewhere foreign missing blocked incomplete",
-    "yellow": "warning unverified skipped degraded update waiting drifted unknown partial",
+    "yellow": "warning unverified skipped degraded update waiting drifted unknown partial suspended cancelled",
 }
 _STYLES = {word: colour for colour, words in _COLOURS.items() for word in words.split()}
 

@@ -39,7 +39,7 @@ def status(
         for network, outputs in found.rdma.items() if show_all else ():
             table(f"Interfaces of {network}", ([name, json.dumps(value)] for name, value in outputs.items()), console)
         console.print(f"\nTo connect: {found.connect}")
-        jobs = f"`--job NAME` prints a job that fits: {', '.join(found.jobs)}. " if found.jobs else ""
+        jobs = f"`--job NAME` prints a job that fits: {', '.join(found.manifests)}. " if found.manifests else ""
         console.print(jobs + ("" if show_all else "`--all` lists everything."))
     return print_json(found) if as_json else None
 
@@ -56,13 +56,14 @@ def _show_job(session: "Session", found: "Status", name: str) -> None:
     if (job := jobs.get(name)) and job.run != "manual":
         by_hand = config.model_copy(update={"jobs": [job.model_copy(update={"run": "manual"})]})
         places = [[one] for one in slices(config, inputs_of(session).naming) if one.pool.name == job.pool] or [[]]
+        places = [[one for on in places for one in on]] if job.slices else places
         places = places if job.run == "workload" else places[:1]
         manifests = [manifest for on in places for manifest in job_manifests(by_hand, on)[name]]
         stderr.print(f"hightide starts {name} itself, as a {job.run}.")
-    elif name in found.jobs:
-        manifests = found.jobs[name]
+    elif name in found.manifests:
+        manifests = found.manifests[name]
     else:
-        raise typer.BadParameter(unknown("job", name, found.jobs | jobs))
+        raise typer.BadParameter(unknown("job", name, found.manifests | jobs))
     typer.echo("---\n".join(map(to_yaml, manifests)).encode(), nl=False)
 
 
@@ -77,8 +78,10 @@ def _show_health(name: str, found: "Status", console: Console, most: int | None)
         )
         console.print(text(f"  Next: {next_step}"))
     table("Other problems", ([state, what, _cut(detail, most)] for state, what, detail in problems[:most]), console)
+    jobs = [[*job.row[:-1], _cut(job.detail, most)] for job in found.jobs]
+    table("Jobs", jobs[:most], console)
     table("Windows", found.window_rows[:most], console)
-    if most and (hidden := sum(len(rows[most:]) for rows in (bad, problems, found.window_rows))):
+    if most and (hidden := sum(len(rows[most:]) for rows in (bad, problems, jobs, found.window_rows))):
         console.print(f"\n... and {hidden} more, which `--all` shows.")
 
 

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from hightide.cloud.apis import BATCH
 from hightide.cloud.errors import CloudError, Conflict, NotFound, Refused, Transient
 from hightide.cloud.google import Google, or_none
+from hightide.cloud.logs import log_entries, printable
 from hightide.spec.batch import Job, JobName
 from hightide.spec.batch_rules import MARK
 from hightide.spec.batch_secrets import Mask
@@ -100,16 +101,8 @@ class LogLine:
         return printable(self.text if self.task is None else f"task {self.task}: {self.text}")
 
 
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a job's output cannot steer a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
-
-
 class Logs:
-    """Reads a job's output once, or again and again without repeating a line.
-
-    It calls the REST method itself, because Google's client asks the metadata server where it runs.
-    """
+    """Reads a job's output once, or again and again without repeating a line."""
 
     def __init__(self, google: Google, project: str, job: Json, containing: str | None = None) -> None:
         self._google = google
@@ -138,12 +131,7 @@ class Logs:
         terms = [*self._terms, ("receiveTimestamp>=", self._since.isoformat())]
         query = " AND ".join(comparison + json.dumps(value, ensure_ascii=False) for comparison, value in terms)
         request = {"resourceNames": [f"projects/{self._project}"], "filter": query, "pageSize": 1000}
-        while True:
-            page = self._google.http_read("logging", "POST", "v2/entries:list", request)
-            yield from page.get("entries", [])
-            if not page.get("nextPageToken"):
-                return
-            request["pageToken"] = page["nextPageToken"]
+        return log_entries(self._google, request)
 
 
 def _line(entry: Json, mask: Mask) -> LogLine:

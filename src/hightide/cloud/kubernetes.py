@@ -72,9 +72,16 @@ class Kubernetes:
             if not query["continue"]:
                 return found
 
-    def log(self, namespace: str, pod: str, container: str, lines: int) -> str:
+    def log(self, namespace: str, pod: str, container: str, lines: int | None, **options: Any) -> str:
         path = f"/api/v1/namespaces/{namespace}/pods/{pod}/log"
-        return self._google.retried(lambda: self._send("GET", path, container=container, tailLines=lines))
+        options |= {"tailLines": lines} if lines else {}
+        return self._google.retried(lambda: self._send("GET", path, container=container, **options))
+
+    def node_states(self) -> dict[str, str]:
+        """Return each node's status as kubectl shows it. A table from the server's cache is cheap enough to poll."""
+        table = "application/json;as=Table;g=meta.k8s.io;v=v1"
+        text = self._send("GET", "/api/v1/nodes", accept=table, includeObject="None", resourceVersion="0")
+        return {row["cells"][0]: row["cells"][1] for row in json.loads(text).get("rows") or []}
 
     def apply(self, body: Json, dry_run: bool = False) -> Json:
         query = {"fieldManager": "hightide", "force": "true", "fieldValidation": "Strict"}
@@ -118,8 +125,11 @@ class Kubernetes:
 
         return dict(json.loads(self._google.retried(send)))
 
-    def _send(self, verb: str, path: str, body: Json | None = None, media: str = "", **query: Any) -> str:
-        headers = {"Authorization": f"Bearer {self._google.token()}"} | ({"Content-Type": media} if media else {})
+    def _send(
+        self, verb: str, path: str, body: Json | None = None, media: str = "", accept: str = "*/*", **query: Any
+    ) -> str:
+        headers = {"Authorization": f"Bearer {self._google.token()}", "Accept": accept}
+        headers |= {"Content-Type": media} if media else {}
         url = f"{self.server}{path}?{urlencode(query)}"
         authority = self._google.connection.cluster_ca
         verify = str(authority) if authority else True

@@ -104,6 +104,12 @@ class Storage:
 
         return or_none(lambda: self._google.retried(read)) or []
 
+    def folders(self, bucket: str, prefix: str) -> list[str]:
+        pages = self._google.http_pages(
+            "storage", f"{_BUCKETS}/{quote(bucket, safe='')}/o", prefix=prefix, delimiter="/"
+        )
+        return [name for page in pages for name in page.get("prefixes", [])]
+
     def read(self, bucket: str, name: str) -> StoredObject | None:
         from google.api_core.exceptions import NotFound
 

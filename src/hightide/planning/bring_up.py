@@ -11,10 +11,10 @@ from hightide.cloud.errors import CloudError, NoCapacity
 from hightide.planning.checks import CheckSteps
 from hightide.planning.inputs import inputs_of
 from hightide.planning.installs import after_checks, without_waiting_for_jobs
+from hightide.planning.job_changes import as_attended
 from hightide.planning.removals import losses_of, removed_from_config, to_replace
 from hightide.planning.steps import Plan, PoolStep, Removal, SliceStep, Step, VolumeCheck, Workload
 from hightide.planning.sub_blocks import with_sub_blocks
-from hightide.planning.workloads import as_attended
 from hightide.resources.base import Change, Resource
 from hightide.resources.bucket import StateBucket
 from hightide.resources.cluster import Cluster
@@ -76,9 +76,11 @@ async def plan_opening(session: Session) -> Plan:
 
 
 async def plan_repair(session: Session, skip_slices: Collection[str]) -> Plan:
-    """Plan the window's other slices, and take the rest of the cluster as it is."""
+    """Plan the window's other slices and the jobs that span slices, and take the rest of the cluster as it is."""
 
     def is_due(step: Step | Resource) -> bool:
+        if isinstance(step, Workload):
+            return step.job.slices is not None
         on_slice = step.slice if isinstance(step, PoolStep | SliceStep) else None
         return on_slice is not None and on_slice.pool.is_paid_capacity and on_slice.name not in skip_slices
 
@@ -105,7 +107,8 @@ async def plan_staging(session: Session) -> Plan:
         replace(step, resource=NodePool.of(config, step.slice, staged=True)) if step.slice.name in reserved else step
         for step in plan.node_pools
     ]
-    return replace(plan, node_pools=pools, software=[*checks.images(), *plan.software], unplaced=())
+    software = [*checks.images(), *checks.job_images(), *plan.software]
+    return replace(plan, node_pools=pools, software=software, unplaced=())
 
 
 async def _graph(session: Session, removes: bool) -> tuple[Graph, Naming]:
@@ -143,6 +146,7 @@ def whole_plan(config: Config, graph: Graph, naming: Naming, to_delete: Sequence
     # Their pods would take the chips that the checks need. One bad slice must not keep them from the rest.
     counted = tuple(step.key for step in device_counts if step.slice.pool.resource)
     ordered = [replace(resource, after=counted) if resource.key in late else resource for resource in ordered]
+    old_jobs = [one.key for one in removals if one.resource.body.get("kind") in ("Job", "JobSet")]
 
     def of(subject: str) -> list[Resource]:
         return [resource for resource in ordered if resource.subject == subject and not resource.is_installed]
@@ -163,8 +167,8 @@ def whole_plan(config: Config, graph: Graph, naming: Naming, to_delete: Sequence
         device_counts=device_counts,
         volumes=list(checks.volumes()),
         software=[*checks.operators(), *checks.ray_workers(), *checks.users_checks()],
-        releases=list(checks.releases()),
-        workloads=list(checks.workloads()),
+        releases=[replace(step, after=(*step.after, *old_jobs)) for step in checks.releases()],
+        workloads=[replace(step, after=(*step.after, *old_jobs)) for step in checks.workloads()],
         naming=naming,
         unplaced=[slice_ for slice_ in by_name.values() if not slice_.is_placed],
     )

@@ -13,9 +13,10 @@ from hightide.checks.view import name_of, pool_of
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, Refused
 from hightide.planning.inputs import inputs_of
+from hightide.planning.job_changes import JobChange, job_change, job_changes
 from hightide.planning.removals import losses_of, removed_from_config, to_replace
 from hightide.planning.sub_blocks import with_sub_blocks
-from hightide.planning.workloads import Decision, decide_all, workloads_of
+from hightide.planning.workloads import units_of
 from hightide.resources.base import Change, Resource
 from hightide.resources.cluster import Cluster
 from hightide.resources.fields import at
@@ -112,9 +113,9 @@ def _edited_while_running(session: Session) -> dict[str, str]:
     """If the Jobs cannot be read now, each is still refused by the step that would replace it."""
     all_slices = slices(session.config, inputs_of(session).naming)
     with suppress(CloudError):
-        if workloads_of(session.config, all_slices) and session.has_cluster():
-            decisions = decide_all(session, all_slices).items()
-            return {f"workload/{name}": one.detail for name, one in decisions if one.action == "refuse" and one.edits}
+        if units_of(session.config, all_slices) and session.has_cluster():
+            changes = job_changes(session, all_slices).items()
+            return {f"workload/{name}": one.detail for name, one in changes if one.action == "refuse" and one.edits}
     return {}
 
 
@@ -230,22 +231,26 @@ def _pools_of_pods(session: Session) -> dict[str, str]:
 
 
 def _planned_workloads(session: Session, all_slices: list[Slice], cluster: Planned) -> list[Planned]:
-    names = workloads_of(session.config, all_slices)
-    if cluster.action in ("create", "replace", "wait"):
-        return [Planned(kind="workload", name=name, action="create") for name in names]
+    units = units_of(session.config, all_slices)
+    workloads = [unit.name for unit in units if unit.job.run == "workload"]
     try:
         # A plan shows what `--evict` would allow, as it does for nodes.
-        decisions = decide_all(session.evicting(), all_slices)
+        changes = (
+            {unit.name: job_change(session, unit, None) for unit in units}
+            if cluster.action in ("create", "replace", "wait")
+            else job_changes(session.evicting(), all_slices)
+        )
     except CloudError as error:
-        return [Planned(kind="workload", name=name, action="unknown", detail=str(error)) for name in names]
-    return [_planned_workload(name, decision) for name, decision in decisions.items()]
+        return [Planned(kind="workload", name=name, action="unknown", detail=str(error)) for name in workloads]
+    return [_planned_workload(name, one) for name, one in changes.items() if name in workloads or one.edits]
 
 
-def _planned_workload(name: str, decision: Decision) -> Planned:
-    is_broken = decision.action == "none" and decision.detail
-    fields = [FieldChange(**vars(edit), in_place=False, restarts_nodes=False) for edit in decision.edits]
-    action = "refuse" if is_broken else decision.action
-    return Planned(kind="workload", name=name, action=action, detail=decision.detail, fields=fields)
+def _planned_workload(name: str, change: JobChange) -> Planned:
+    action = "refuse" if change.action == "none" and change.detail else change.action
+    fields = [FieldChange(**vars(edit), in_place=False, restarts_nodes=False) for edit in change.edits]
+    return Planned(
+        kind="workload", name=name, action=action, detail=change.detail, fields=fields, stops=[*change.stops]
+    )
 
 
 def _cost(removed: Resource) -> str:

@@ -11,6 +11,7 @@ from hightide.resources.cluster import Cluster
 from hightide.resources.graph import Graph
 from hightide.resources.helm_release import HelmRelease
 from hightide.resources.identities import kubernetes_account_key
+from hightide.resources.jobs import job_secrets
 from hightide.resources.kubernetes_object import KubernetesObject
 from hightide.resources.node_pool import NodePool
 from hightide.resources.ray import RayClusterObject
@@ -30,6 +31,7 @@ class CheckSteps:
         late = after_checks(graph)
         self._early_addons = tuple(key for key in self._addons if key not in late)
         self._nat = [key for key, resource in graph.items() if isinstance(resource, Router)]
+        self._secrets = [secret.key for secret in job_secrets(config)]
 
     def device_counts(self) -> Iterator[SliceStep]:
         for slice_ in filter(self._is_checked, self._slices):
@@ -41,7 +43,7 @@ class CheckSteps:
 
     def releases(self) -> Iterator[SliceStep]:
         for slice_ in filter(self._is_checked, self._slices):
-            if (jobs := self._jobs("workload", slice_)) or queues.has_queues(self._config):
+            if (jobs := self._own_jobs(slice_)) or queues.has_queues(self._config):
                 needs = (_count_key(slice_), *self._needs([self._queue], jobs))
                 yield SliceStep(f"release/{slice_.name}", slice_, jobs, needs=needs, after=self._early_addons)
 
@@ -57,6 +59,12 @@ class CheckSteps:
             yield SoftwareCheck(
                 f"image/{image}", partial(software.check_image, image=image), needs=self._needs(self._nat)
             )
+
+    def job_images(self) -> Iterator[SoftwareCheck]:
+        for job in (job for job in self._config.jobs if job.run == "workload"):
+            needs = self._needs([*self._nat, *self._secrets, *self._early_addons], [job])
+            check = partial(software.check_job_image, job=job)
+            yield SoftwareCheck(f"image/{job.name}", check, job.model_dump_json(), needs=needs)
 
     def operators(self) -> Iterator[SoftwareCheck]:
         config = self._config
@@ -79,12 +87,20 @@ class CheckSteps:
             yield SoftwareCheck(f"job/{job.name}", check, job.model_dump_json(), needs=self._needs(self._addons, [job]))
 
     def workloads(self) -> Iterator[Workload]:
-        """Yield the workloads that name no pool."""
-        for job in self._jobs("workload"):
-            yield Workload(f"workload/{job.name}", job, needs=self._needs([self._queue, *self._addons], [job]))
+        """Yield the jobs that name no pool, and those that span slices, which wait until each has had its turn."""
+        releases = {step.slice.name: step.key for step in self.releases()}
+        for job in (job for job in self._config.jobs if job.run != "check" and (job.slices or not job.pool)):
+            on = [slice_ for slice_ in self._slices if slice_.pool.name == job.pool]
+            after = tuple(releases.get(slice_.name, _count_key(slice_)) for slice_ in on)
+            needs = self._needs([self._queue, *(self._early_addons if on else self._addons)], [job])
+            yield Workload(f"workload/{job.name}", job, needs=needs, after=after)
 
     def _is_checked(self, slice_: Slice) -> bool:
-        return bool(slice_.pool.is_paid_capacity or self._jobs("check", slice_) or self._jobs("workload", slice_))
+        return slice_.pool.is_paid_capacity or any(job.pool == slice_.pool.name for job in self._config.jobs)
+
+    def _own_jobs(self, on: Slice) -> list[Job]:
+        """Return the jobs that run on each slice of the pool by itself."""
+        return [job for job in self._config.jobs if job.run != "check" and job.pool == on.pool.name and not job.slices]
 
     def _jobs(self, run: str, on: Slice | None = None) -> list[Job]:
         return [job for job in self._config.jobs if (job.run, job.pool) == (run, on.pool.name if on else None)]

@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 
+from hightide.checks.workloads import read_jobs
+from hightide.planning.inputs import slices_of
+from hightide.planning.workloads import units_of
 from hightide.resources.base import Resource
 from hightide.resources.cluster import Cluster
+from hightide.resources.fields import at
 from hightide.resources.graph import Graph, dependants
 from hightide.resources.inventory import from_created, sparing_data
+from hightide.resources.jobs import job_name
+from hightide.resources.jobsets import jobset_name
+from hightide.resources.kubernetes_object import KubernetesObject, manifest
 from hightide.resources.losses import Loss
 from hightide.resources.node_pool import NodePool, window_label
 from hightide.session import Session
@@ -20,6 +27,7 @@ def removed_from_config(session: Session, graph: Graph) -> list[Resource]:
     record, owner = session.state.record, session.window.id if session.window else USER
     gone = {key: from_created(created) for key, created in record.created.items() if key not in graph}
     gone |= {resource.key: resource for resource in _unrecorded_pools(session, graph)}
+    outdated = _outdated_jobs(session)
     mine = [
         resource
         for resource in gone.values()
@@ -29,8 +37,27 @@ def removed_from_config(session: Session, graph: Graph) -> list[Resource]:
     if is_users_too or any(other.is_live(now()) and other.id != owner for other in record.unfinished):
         # The rest may be the other owners' too.
         shared = {name for other in record.unfinished if other.id != owner for name in other.shared}
-        return [resource for resource in mine if isinstance(resource, NodePool) and resource.name not in shared]
-    return sparing_data(session.cloud, mine)
+        return outdated + [one for one in mine if isinstance(one, NodePool) and one.name not in shared]
+    return outdated + sparing_data(session.cloud, mine)
+
+
+def _outdated_jobs(session: Session) -> list[Resource]:
+    """List the Jobs and JobSets that a job had before its `slices` or its `pool` was edited."""
+    config, on = session.config, slices_of(session)
+    units, mine = {unit.name: unit for unit in units_of(config, on)}, {slice_.name for slice_ in on}
+    names = {job_name(job, slice_): job.name for job in config.jobs for slice_ in (None, *on)}
+    names |= {jobset_name(job): job.name for job in config.jobs}
+    before = {job["name"]: (job.get("pool"), "slices" in job) for job in at(session.state.record.config, "jobs", [])}
+    edited = {job.name for job in config.jobs if before.get(job.name) not in (None, (job.pool, bool(job.slices)))}
+    if not (edited and session.has_cluster()):
+        return []
+    found = read_jobs(session.cloud, config.namespace, with_jobsets=True)
+    return [
+        KubernetesObject.of(config, manifest(live.body["apiVersion"], live.body["kind"], name, config.namespace))
+        for name in found
+        if (live := found[name].job) and live.settings and names.get(name) in edited and live.slices.keys() <= mine
+        if name not in units or units[name].is_jobset != live.is_jobset
+    ]
 
 
 def _unrecorded_pools(session: Session, graph: Graph) -> list[Resource]:

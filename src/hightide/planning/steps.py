@@ -47,7 +47,7 @@ class PoolStep(Step):
 class SliceStep(Step):
     slice: Slice
     jobs: Sequence[Job] = ()
-    """The user's checks to run on it, or the workloads to start."""
+    """The user's checks to run on it, or the jobs to start."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from hightide.checks.view import is_ready
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
 from hightide.reporting.slices import SliceStatus, next_step, slice_status
-from hightide.reporting.summary import Line
 from hightide.resources.fields import at
 from hightide.resources.node_pool import NodePool, carries_accelerators, gke_fault, window_label, zone_sizes
 from hightide.session import Session
@@ -17,7 +16,6 @@ from hightide.spec.values import Json
 from hightide.state.record import CLUSTER, Check, Record, WindowRecord, now
 from hightide.windows import observe
 from hightide.windows.health import Facts, Health, all_fail_alike, judge
-from hightide.workloads.health import workload_problems
 
 
 @dataclass
@@ -25,20 +23,17 @@ class Slices:
     states: list[SliceStatus] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     """Those that were run on the slices' present nodes."""
-    jobs: list[Line] = field(default_factory=list)
-    """The workloads that have failed or cannot start."""
 
 
 async def read_slices(session: Session, slices: list[Slice], unreadable: str, is_busy: bool) -> Slices:
     """Judge every node pool. A cluster that `is_busy` is being created or deleted, so Kubernetes is not asked."""
     nodes: observe.NodesByPool = defaultdict(list)
-    wanted, pools, jobs = {slice_.name: slice_.nodes for slice_ in slices}, dict[str, Json](), dict[str, str]()
+    wanted, pools = {slice_.name: slice_.nodes for slice_ in slices}, dict[str, Json]()
     others: list[str] = []
     try:
         if not (unreadable or is_busy):
             pools = await observe.read_pools(session)
             nodes = await observe.read_nodes(session)
-            jobs = await in_thread(workload_problems, session, slices)
             others = [name for name in pools if name not in (*wanted, CLUSTER)]
             wanted |= {name: sum(await in_thread(zone_sizes, session.cloud, pools[name])) for name in others}
     except HightideError as error:
@@ -48,7 +43,7 @@ async def read_slices(session: Session, slices: list[Slice], unreadable: str, is
     else:
         healths = await observe.read_health(session, slices, pools, nodes)
         healths += [_judge_other(session, pools[name], nodes[name], wanted[name]) for name in others]
-    found = Slices(jobs=[Line.of(f"workload/{name}", "failed", problem) for name, problem in jobs.items()])
+    found = Slices()
     record, speed = session.state.record, session.cloud.connection.speed
     for health in healths:
         name, verdict = health.name, record.verdicts.get(f"slice/{health.name}")

@@ -7,10 +7,10 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.planning.changes import assess_all
 from hightide.planning.inputs import inputs_of, slices_of
+from hightide.reporting.jobs import JobStatus, job_statuses, recorded_statuses
 from hightide.reporting.pools import Slices, read_slices
 from hightide.reporting.slices import UNKNOWN, SliceStatus
 from hightide.reporting.summary import Line
@@ -18,6 +18,7 @@ from hightide.resources.cluster import Cluster
 from hightide.resources.graph import build_graph
 from hightide.resources.inventory import KINDS
 from hightide.resources.jobs import workload
+from hightide.resources.jobsets import jobset
 from hightide.resources.kubernetes_object import KubernetesObject
 from hightide.resources.mirror import image_of
 from hightide.resources.networking import rdma_interfaces
@@ -30,10 +31,11 @@ from hightide.spec.slices import Slice, slices
 from hightide.spec.software import Job
 from hightide.spec.values import Json
 from hightide.state.record import CLUSTER, Check, WindowRecord, now
-from hightide.state.store import applied_config
 from hightide.windows.alerts import SLOW_AFTER
 from hightide.windows.commands import following
+from hightide.windows.committing import as_recorded
 from hightide.windows.words import in_utc, some
+from hightide.workloads.observe import all_units
 
 _JUST_SEEN_SECONDS = 300
 _AS_LEFT = {"created": "ready", "updated": "ready", "unchanged": "ready", "attached": "ready", "deleted": "absent"}
@@ -47,7 +49,8 @@ class Status(BaseModel):
     checks: list[Check] = Field(default_factory=list)
     windows: list[WindowRecord] = Field(default_factory=list)
     connect: str
-    jobs: dict[str, list[Json]] = Field(default_factory=dict)
+    jobs: list[JobStatus] = Field(default_factory=list)
+    manifests: dict[str, list[Json]] = Field(default_factory=dict)
     """Manifests that fit the pools: a sample for each namespace, and each job with `run: manual`."""
     rdma: Json = Field(default_factory=dict)
     notes: list[str] = Field(default_factory=list)
@@ -100,8 +103,8 @@ class Status(BaseModel):
 
 async def read_status(session: Session, known: Mapping[str, Line] | None = None) -> Status:
     """Read the cluster as it runs, whatever the session's file says now. What is `known` is not read again."""
-    given, record, known = session.config, await session.read(), known or {}
-    session = await in_thread(_as_recorded, session)
+    given, session, known = session.config, await as_recorded(session), known or {}
+    record = session.state.record
     config, window, cluster = session.config, session.window, Cluster(session.config.cluster_name).key
     expected = [slice_ for slice_ in slices_of(session) if _is_expected(session, slice_)]
     left_out = {NodePool(slice_.name).key for slice_ in slices_of(session) if slice_ not in expected}
@@ -121,7 +124,9 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
         check for key, one in record.verdicts.items() if is_up and not key.startswith("slice/") for check in one.checks
     ]
     whole = all(line.state in ("ready", "drifted") for line in lines.values())
-    has_failed = bool(found.jobs) or any(check.status == "failed" for check in found.checks)
+    jobs = await _read_jobs(session, is_up, unreadable or "the cluster is busy" * (lines[cluster].state == "busy"))
+    troubles = [Line.of(f"workload/{job.name}", "failed", job.problem) for job in jobs if job.problem and is_up]
+    has_failed = bool(troubles) or any(check.status == "failed" for check in found.checks)
     healthy = all(slice_.is_ready for slice_ in found.states) and not has_failed
     status = "down" if not is_up else "partial" if not whole else "ready" if healthy else "degraded"
     if window and status in ("partial", "degraded") and not has_failed and _is_on_its_way(window, found, lines):
@@ -131,26 +136,25 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
     differs = is_up and without_secrets(as_given) != without_secrets(config)
     return Status(
         status=UNKNOWN if lines[cluster].state == UNKNOWN else status,
-        resources=[*(lines[key] for key in graph), *found.jobs],
+        resources=[*(lines[key] for key in graph), *troubles],
         slices=found.states,
         checks=found.checks,
         windows=[window.model_copy(update={"timeline": []}) for window in record.unfinished],
         connect=session.cloud.connection.connect_command(config),
-        jobs=job_manifests(given, slices(given, inputs_of(session).naming)),
+        jobs=jobs,
+        manifests=job_manifests(given, slices(given, inputs_of(session).naming)),
         rdma=rdma_interfaces(config),
         notes=["This is the cluster as it runs. The configuration given differs; `plan` shows how."] * differs,
     )
 
 
-def _as_recorded(session: Session) -> Session:
-    """Return a session with the configuration of the staged or open window, or else with the one last applied."""
-    record, window = session.state.record, session.window
-    window = window or next(
-        (one for one in record.unfinished if record.pools_of(one.id) and one.state != "scheduled"), None
-    )
-    has_cluster = any(created.kind == Cluster.kind for created in record.created.values())
-    config = (window and session.state.frozen(window.config)) or (applied_config(record) if has_cluster else None)
-    return session.for_window(window, config if config and has_cluster else session.config)
+async def _read_jobs(session: Session, is_up: bool, unreadable: str) -> list[JobStatus]:
+    try:
+        if not (is_up and unreadable):
+            return await job_statuses(session, all_units(session), is_up)
+    except CloudError as error:
+        unreadable = str(error)
+    return recorded_statuses(session, unreadable)
 
 
 def _is_expected(session: Session, slice_: Slice) -> bool:
@@ -202,8 +206,10 @@ def job_manifests(config: Config, slices: list[Slice]) -> dict[str, list[Json]]:
             name = "sample" if namespace == config.namespace else f"sample-{namespace}"
             manifests[name] = workload(config.model_copy(update={"namespace": namespace}), _sample(config, on), on)
     for job in (job for job in config.jobs if job.run == "manual"):
-        on = next((slice_ for slice_ in slices if slice_.pool.name == job.pool), None)
-        manifests[job.name] = masked(workload(config, job, on), config.not_secret)
+        pool = [slice_ for slice_ in slices if slice_.pool.name == job.pool]
+        spanned = pool[: job.slices] if isinstance(job.slices, int) else pool
+        bodies = [jobset(config, job, spanned)] if job.slices else workload(config, job, next(iter(pool), None))
+        manifests[job.name] = masked(bodies, config.not_secret)
     return manifests
 
 
@@ -212,4 +218,5 @@ def _sample(config: Config, on: Slice) -> Job:
         field, command = "jax_image", ["python3", "-c", "import jax; print(jax.device_count(), 'devices')"]
     else:
         field, command = ("gpu_image", ["nvidia-smi"]) if on.pool.gpus else ("fio_image", ["df"])
-    return Job(name="sample", image=image_of(config, config.checks, field), command=command, pool=on.pool.name)
+    image = image_of(config, config.checks, field)
+    return Job(name="sample", run="manual", image=image, command=command, pool=on.pool.name, restarts=0)

@@ -12,6 +12,7 @@ from hightide.spec.storage import BucketVolume, Storage, entries_for
 from hightide.spec.values import Json
 
 NODE_POOL_LABEL = "cloud.google.com/gke-nodepool"
+VALIDATED_LABEL = "hightide/validated"
 CONTAINER = "main"
 DRAIN_ANNOTATION = "hightide/evict-at"
 NOTICE_FOLDER = "/etc/hightide"

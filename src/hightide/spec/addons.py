@@ -40,7 +40,7 @@ class Addons(Model):
     queues: bool = True
     """Turn it off to bring your own Kueue flavors and queues under `install`."""
     jobset: bool = False
-    """JobSet."""
+    """JobSet, even where no job has `slices`."""
     cert_manager: bool = False
     """cert-manager, even where nothing else needs it."""
     charts: dict[AddonChart, Chart] = Field(default_factory=dict)

@@ -21,6 +21,7 @@ from hightide.spec.projects import account_domain
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.rules.addons import addon_rules
 from hightide.spec.rules.cluster import cluster_rules
+from hightide.spec.rules.jobs import job_rules
 from hightide.spec.rules.networks import network_rules
 from hightide.spec.rules.pools import pool_rules
 from hightide.spec.rules.secrets import secret_rules
@@ -161,6 +162,10 @@ class Config(Model):
         return list(dict.fromkeys([self.namespace, *(entry.namespace for entry in self.access if entry.namespace)]))
 
     @property
+    def has_jobset(self) -> bool:
+        return self.addons.jobset or any(job.slices for job in self.jobs)
+
+    @property
     def service_access(self) -> ServiceAccess | None:
         needed = any(
             isinstance(volume, LustreVolume) or (isinstance(volume, FilestoreVolume) and volume.service_access)
@@ -218,6 +223,7 @@ class Config(Model):
         for rules in pool_rules, cluster_rules, network_rules, storage_rules:
             yield from rules(self)
         yield from self._reference_rules()
+        yield from job_rules(self)
         yield from secret_rules(self)
         if self.ray_cluster and not self.addons.ray:
             yield "ray_cluster", "needs the operator; set `addons.ray` to `managed` or `helm`"

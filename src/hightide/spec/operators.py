@@ -34,7 +34,7 @@ def wanted_operators(config: "Config") -> list[AddonChart]:
         "cert-manager": addons.cert_manager or ray_webhook,
         "kuberay-operator": addons.ray == "helm",
         "kuberay-tpu-webhook": ray_webhook,
-        "jobset": addons.jobset,
+        "jobset": config.has_jobset,
         "kueue": addons.kueue,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]

@@ -1,14 +1,16 @@
 """The user's own manifests, charts and jobs."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from hightide.spec.addons import Chart, Url
 from hightide.spec.model import Model, Rules
 from hightide.spec.secrets import SecretVersion
 from hightide.spec.values import (
     CHOICE,
+    Count,
     Duration,
     Freeform,
     Image,
@@ -18,11 +20,30 @@ from hightide.spec.values import (
     Positive,
     ShortName,
     Text,
+    as_choice,
     matching,
     parse_duration,
 )
 
 Variable = Annotated[Text, matching(r"[-._A-Za-z][-.\w]*", "the name of a variable, such as `HF_TOKEN`")]
+MAXTEXT_STEP = r"completed step: (\d+)"
+
+
+def _slice_count(value: object) -> object:
+    text = str(as_choice(value))
+    if text != "all" and not re.fullmatch(r"[1-9]\d{0,3}", text, re.ASCII):
+        raise ValueError("must be `all` or a number of slices")
+    return text if text == "all" else int(text)
+
+
+def _step_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"must be a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(r"must have exactly one group, around the step's number, as in `step (\d+)`")
+    return pattern
 
 
 class Install(Chart):
@@ -54,15 +75,27 @@ def is_kubernetes_object(item: object) -> bool:
 
 class Job(Model):
     name: ShortName
-    """The prefix of the Kubernetes Job's name."""
+    """The name of its JobSet, or the start of its Jobs' names."""
     run: Annotated[Literal["check", "workload", "manual"], CHOICE] = "check"
-    """`check` validates each slice; `workload` starts on each that passes; `manual` is only printed by `status`."""
+    """`check` validates each slice; `workload` starts once its slices pass; `manual` waits for `job submit`."""
     image: Image
     """The container image."""
     command: list[Text] = Field(default_factory=list)
-    """The program and its arguments. No shell reads them."""
+    """The program and its arguments. No shell reads them. Except in a check, the image needs `/bin/sh`."""
     pool: ShortName | None = None
     """The pool to run on, which sets selectors, tolerations and chip counts; by default any CPU node."""
+    slices: Annotated[Literal["all"] | int, BeforeValidator(_slice_count)] | None = None
+    """Makes it one job over this many of the pool's slices, or `all`. By default each slice runs a job of its own."""
+    min_slices: Positive | None = None
+    """Go on with as few as this while a slice is repaired, and grow back after a checkpoint."""
+    restarts: Annotated[Count, Field(le=1000)] = 3
+    """How often in a window it is restarted after failing or hanging. A dead slice or a notice costs no restart."""
+    checkpoints: Annotated[Text, matching(r"(/|gs://)[^\x00-\x1f]+", "an absolute path or a gs:// URI")] | None = None
+    """The folder of its Orbax steps: a path on a bucket volume, or a gs:// URI."""
+    stall_after: Duration | None = None
+    """A job that logs no new step for this long, counted from its start, is restarted."""
+    step_pattern: Annotated[Text, AfterValidator(_step_pattern)] = MAXTEXT_STEP
+    """Finds the step's number in the log of its first host. The default fits MaxText."""
     volumes: list[ShortName] | None = None
     """By default every shared volume."""
     env: dict[str, Text] = Field(default_factory=dict)
@@ -73,6 +106,10 @@ class Job(Model):
     """By default one per node of the slice."""
     node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
     """Labels that its nodes must have, besides the pool's."""
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """Labels of its pods."""
+    annotations: dict[LabelKey, Text] = Field(default_factory=dict)
+    """Annotations of its pods."""
     timeout: Duration = parse_duration("30m")
     """How long it may take as a check."""
     extra: Freeform = Field(default_factory=dict)

@@ -58,7 +58,7 @@ def _nodes_for(config: "Config", machine: hardware.Machine, size: Callable[[Pool
 
 def _operators(config: "Config") -> int:
     addons = config.addons
-    return sum([addons.kueue, addons.jobset, addons.cert_manager, addons.ray == "helm"])
+    return sum([addons.kueue, config.has_jobset, addons.cert_manager, addons.ray == "helm"])
 
 
 def _machine_type(config: "Config") -> str:

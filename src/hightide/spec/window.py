@@ -12,6 +12,8 @@ from hightide.spec.model import Model, Rules
 from hightide.spec.reservations import Reservation
 from hightide.spec.values import Amount, Count, Duration, Positive, Text, Time, matching, parse_duration
 
+IDLE_AFTER = parse_duration("30m")
+
 
 def _time_zone(name: str) -> str:
     try:
@@ -59,6 +61,8 @@ class Alerts(Model):
     """Alerts if the cluster is not ready this long after the start. Prefect's server sends it, with no worker."""
     overdue_after: Duration = parse_duration("15m")
     """Alerts if teardown has not finished this long after the end. Prefect's server sends it, with no worker."""
+    idle_after: Duration = IDLE_AFTER
+    """Alerts if no pod has used a usable slice's chips for this long."""
 
 
 class Window(Model):

@@ -5,12 +5,14 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from hightide.spec.config import LONGEST_POOL_NAME, Config, fit
 from hightide.spec.slices import Naming, Slice, slices
 from hightide.spec.values import Json
-from hightide.spec.window import Window
+from hightide.spec.window import IDLE_AFTER, Window
+from hightide.state.jobs import Idle, JobRecord
+from hightide.state.stored import Stored
 
 FORMAT = 2
 USER, CLUSTER = "user", "(cluster)"
@@ -38,11 +40,6 @@ SILENT_AFTER = timedelta(minutes=5)
 
 def now() -> datetime:
     return datetime.now(UTC)
-
-
-class Stored(BaseModel):
-    # A later release may add fields within a format, and an older worker must not drop them.
-    model_config = ConfigDict(extra="allow")
 
 
 class Created(Stored):
@@ -105,6 +102,7 @@ class Terms(Stored):
     notify: list[str]
     not_ready_after: timedelta
     overdue_after: timedelta
+    idle_after: timedelta = IDLE_AFTER
 
     @classmethod
     def of(cls, settings: Window | None = None) -> Self:
@@ -199,6 +197,8 @@ class WindowRecord(Stored):
     """The latest alert on each topic."""
     cut_off: list[str] = Field(default_factory=list)
     timeline: list[Event] = Field(default_factory=list)
+    idle: dict[str, list[Idle]] = Field(default_factory=dict)
+    """By slice, the times in which it was seen to be usable with no pod on its chips."""
 
     @property
     def stage_time(self) -> datetime:
@@ -348,6 +348,8 @@ class Record(Stored):
     recurrences: dict[str, Recurrence] = Field(default_factory=dict)
     owners: dict[str, str] = Field(default_factory=dict)
     """By node pool, the id of its window, or USER. The key CLUSTER stands for the cluster and its system pool."""
+    jobs: dict[str, JobRecord] = Field(default_factory=dict)
+    """By the name of its Job or JobSet. They outlast the cluster, so that a later window goes on with them."""
 
     @property
     def unfinished(self) -> list[WindowRecord]:

@@ -57,6 +57,8 @@ class State:
         """As last read or written."""
         self.held: Lock | None = None
         """The lock under which the queued edits are made, if any."""
+        self.on_write: Callable[[Record, Record], None] = lambda before, after: None
+        """Called after each write, so only in the run that made the change."""
         self._generation: int | None = None
         self._damaged: bytes | None = None
         self._pending: list[Edit] = []
@@ -144,6 +146,7 @@ class State:
             finally:
                 self._next_write = time.monotonic() + self._connection.scaled(1, 0.002)
             self._back_up(earlier, self.record)
+            self.on_write(earlier, record)
         del self._pending[: len(edits)]
         return True
 
@@ -222,7 +225,7 @@ def applied_config(record: Record) -> Config | None:
 
 
 def _intent(record: Record) -> str:
-    passing = {"timeline", "alerted", "watched", "tries"}
+    passing = {"timeline", "idle", "alerted", "watched", "tries"}
     windows = {window.id: window.model_dump(mode="json", exclude=passing) for window in record.unfinished}
     return json.dumps(
         record.model_dump(mode="json", include={"format", "recurrences", "owners"}) | {"windows": windows}

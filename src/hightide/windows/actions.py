@@ -243,9 +243,11 @@ class GiveNotice(Action):
 
 @dataclass(frozen=True)
 class Evict(Action):
-    """Delete the pods that have outlasted the notice."""
+    """Send SIGTERM to the pods that have outlasted the notice, with the time until the close to save."""
 
     pools: tuple[str, ...]
+    others: tuple[str, ...] = ()
+    """The pools that are not paid for and go too. Only pods that have had notice are stopped there."""
 
     def succeed(self, record: Record) -> None:
         record.windows[self.window].evicted = True

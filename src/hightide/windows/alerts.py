@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 from hightide.state.record import WindowRecord
 from hightide.windows.actions import Action, Alert, Note
 from hightide.windows.health import Health, all_fail_alike
+from hightide.windows.idle import idle_too_long
 from hightide.windows.upkeep import is_budget_spent
+from hightide.windows.words import in_utc
 
 SLOW_AFTER = timedelta(minutes=8)
 """A slice that is only starting, or waiting for its first capacity, alerts after this long."""
@@ -26,7 +28,6 @@ def _trouble_told(window: WindowRecord) -> tuple[str, set[str]]:
 def alerts(
     window: WindowRecord,
     healths: list[Health],
-    jobs: Mapping[str, str] | None,
     has_tried: bool,
     now: datetime,
     speed: float,
@@ -43,8 +44,8 @@ def alerts(
     yield from _of_health(window, healths, has_tried, now)
     taken = {one.name: one.reason for one in healths if one.is_taken and not one.facts.scales}
     yield from _of_names(window, now, "unchecked", "unchecked", taken, "It is checked when it is next free.")
-    if jobs is not None:
-        yield from _of_names(window, now, "jobs", "job failed", jobs, "hightide does not restart it.")
+    idle = {name: f"no pod has used its chips since {in_utc(since)}" for name, since in idle_too_long(window).items()}
+    yield from _of_names(window, now, "idle", "idle", idle, "They are paid for all the same.")
     if all_fail_alike(healths) and not window.repairs_alike:
         stopped = {health.name: health.reason for health in healths}
         advice = "Every slice fails the same way, so new nodes would not help. The check is repeated."

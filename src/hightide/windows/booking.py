@@ -117,3 +117,12 @@ def finish(record: Record, window: WindowRecord, state: WindowState, now: dateti
     finished.sort(key=lambda other: (bool(other.timeline), other.end), reverse=True)
     for oldest in finished[FINISHED_WINDOWS_KEPT - 1 :]:
         del record.windows[oldest.id]
+        _forget_attempts(record, oldest.id)
+
+
+def _forget_attempts(record: Record, window_id: str) -> None:
+    """A Job that was named for one of the window's slices goes with the window. A job that may go on stays."""
+    for name, job in list(record.jobs.items()):
+        job.attempts = [attempt for attempt in job.attempts if attempt.window != window_id]
+        if job.windows == [window_id] and name != job.job and name.startswith(f"{job.job}-"):
+            del record.jobs[name]

@@ -5,11 +5,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from hightide.cloud import reservations
+from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, HightideError, NotFound, Refused
 from hightide.session import Session
 from hightide.spec.problems import InputError
 from hightide.spec.reservations import ReservationPath
 from hightide.state.record import Record, WindowRecord, now
+from hightide.state.store import applied_config
 from hightide.windows import commands
 from hightide.windows.booking import settle
 from hightide.windows.commands import following, window_for_up
@@ -115,6 +117,17 @@ async def check_window(session: Session, no_window: bool) -> tuple[Session, list
 async def as_running(session: Session) -> Session:
     """Return a session for the staged or open window, if there is one."""
     return acting_for(session, await session.read(), session.window)
+
+
+async def as_recorded(session: Session) -> Session:
+    """Return a session with the configuration of the staged or open window, or else with the one last applied."""
+    record, window = await session.read(), session.for_any_window().window
+    window = window or next(
+        (one for one in record.unfinished if record.pools_of(one.id) and one.state != "scheduled"), None
+    )
+    has_cluster = any(created.kind == "cluster" for created in record.created.values())
+    frozen = await in_thread(session.state.frozen, window.config) if window else None
+    return session.for_window(window, (has_cluster and (frozen or applied_config(record))) or session.config)
 
 
 async def as_up_would(session: Session, no_window: bool) -> Session:

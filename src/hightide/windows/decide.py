@@ -36,8 +36,6 @@ class Observed:
     """Those of them with a pod that has had no notice."""
     slices: Mapping[str, Sequence[Facts]] = field(default_factory=dict)
     """By window, its paid slices. A window that is not here has not been looked at."""
-    jobs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """By window, what is wrong with each workload that has failed or cannot start."""
     reserved: Mapping[str, tuple[datetime, datetime]] = field(default_factory=dict)
     """By window, the start and end that its future reservation has now."""
     speed: float = 1
@@ -85,7 +83,7 @@ def _keep_open(record: Record, window: WindowRecord, observed: Observed, now: da
         yield Note(window.id, now, {"watched": now})
     has_tried = window.opened or OPENING in window.tries
     for_work = [_for_work(record, health) for health in healths]
-    yield from alerts(window, for_work, observed.jobs.get(window.id), has_tried, now, speed)
+    yield from alerts(window, for_work, has_tried, now, speed)
     if pools is None:
         return
     if CLUSTER not in pools and window.opened:
@@ -122,19 +120,19 @@ def _end(record: Record, window: WindowRecord, observed: Observed, now: datetime
     if now < window.close_time and (window.state != "closing" or in_use) and owned:
         # A pod can start after the notice, and only the window's real end may stop it without one.
         has_newcomer = window.state == "closing" and any(name in observed.unwarned for name in to_delete)
+        # A window that ends no later than this one keeps nothing alive.
+        lasting = _heir(record, window, existing, now, outlasting=True)
+        others = tuple(name for name in _to_delete(window, existing, lasting) if name not in paid)
+        others = tuple(name for name in others if _goes_with(record, window, name, lasting))
         if window.evict_at is None or (has_newcomer and not window.may_evict):
             # A late drain still gives the whole period, as far as the close allows.
             evict_at = min(now + window.terms.checkpoint_period, window.close_time).replace(microsecond=0)
-            # A window that ends no later than this one keeps nothing alive.
-            lasting = _heir(record, window, existing, now, outlasting=True)
-            others = tuple(name for name in _to_delete(window, existing, lasting) if name not in paid)
-            others = tuple(name for name in others if _goes_with(record, window, name, lasting))
             yield GiveNotice(window.id, now, paid, others, evict_at)
             return
         if now < window.evict_at and in_use:
             return
         if window.state != "closing" and not window.evicted:
-            yield Evict(window.id, now, paid)
+            yield Evict(window.id, now, paid, others)
     if not window.is_due_to_close(now):
         return
 

@@ -91,9 +91,9 @@ async def reserved_times(session: Session, window: WindowRecord) -> dict[str, tu
     return {}
 
 
-async def read_nodes(session: Session) -> NodesByPool:
+async def read_nodes(session: Session, node_pool: str | None = None) -> NodesByPool:
     nodes: NodesByPool = defaultdict(list)
-    for node in await in_thread(session.view.nodes):
+    for node in await in_thread(session.view.nodes, node_pool):
         nodes[pool_of(node)].append(node)
     return nodes
 

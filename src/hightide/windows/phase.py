@@ -21,7 +21,6 @@ from hightide.windows.actions import Action, Alert
 from hightide.windows.booking import settle
 from hightide.windows.decide import Observed
 from hightide.windows.turns import Begun
-from hightide.workloads.health import workload_problems
 
 T = TypeVar("T")
 log = logging.getLogger("hightide")
@@ -205,12 +204,7 @@ class WindowRun:
         if pools is None:
             return replace(observed, slices={window_id: observe.unreadable(self.slices, self.unreadable)})
         facts = [health.facts for health in await observe.read_health(session, self.slices, pools)]
-        observed = replace(observed, slices={window_id: facts})
-        with suppress(HightideError):
-            if self.window.opened and not any(one.unreadable for one in facts):
-                reading = in_thread(workload_problems, session, slices_of(session))
-                return replace(observed, jobs={window_id: await observe.in_time(reading)})
-        return observed
+        return replace(observed, slices={window_id: facts})
 
     async def announce_cut_off(self) -> None:
         self.window = (await self.session.save()).windows.get(self.window.id, self.window)

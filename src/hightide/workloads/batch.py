@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel, Field, computed_field
 
-from hightide.cloud.batch import ENDED, Batch, LogLine, Logs, printable, state_of
+from hightide.cloud.batch import ENDED, Batch, LogLine, Logs, state_of
 from hightide.cloud.errors import CloudError, HightideError, NotFound, Transient
+from hightide.cloud.logs import printable
 from hightide.spec import batch_rules as rules
 from hightide.spec.batch import Job, JobName
 from hightide.spec.batch_secrets import Mask

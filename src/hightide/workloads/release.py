@@ -87,5 +87,5 @@ async def release_by_hand(session: Session, name: str) -> None:
             raise Refused(f"{name} has no Ready node, so there is nothing to release.")
         check = Check(kind="device-count", target=name, status="skipped", reason="released by hand")
         admit(session, slice_, nodes, Verdict(basis=digest_of(nodes), checks=[check], by_hand=True))
-        workloads = [job for job in session.config.jobs if (job.pool, job.run) == (slice_.pool.name, "workload")]
+        workloads = [job for job in session.config.jobs if job.pool == slice_.pool.name and job.run != "check"]
         await release(session, slice_, workloads)

@@ -1,74 +1,84 @@
-"""Starting a workload's Job, and seeing whether its pods can start."""
+"""Starting workloads in a run that has brought their slices up, and seeing whether their pods can start."""
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 
-from hightide.checks.view import name_of
 from hightide.checks.workloads import LiveJob, read_jobs
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import Broken, Conflict, Refused
-from hightide.planning.workloads import decide_for, manifests
+from hightide.cloud.errors import Broken, Refused
+from hightide.planning.job_changes import job_change
+from hightide.planning.workloads import Unit
 from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.software import Job
+from hightide.workloads.observe import all_units
+from hightide.workloads.supervisor import supervise
 
 # A registry refuses a wrong name within seconds, so a pull that lasts longer is taken to be under way.
 PULL_SECONDS = 20
 # The kubelet tries a failed pull again after ten seconds.
 RETRY_SECONDS = 15
 ADMISSION_SECONDS = 5
-TERMINATION_SECONDS = 45
 
 
 async def start_job(session: Session, job: Job, on: Slice | None = None, attended: bool = False) -> Outcome:
-    """Start a workload once per window, and again on new nodes if it had not finished on the old ones.
+    """Start or resume a job if it is due. `on` is the slice of one that runs on each.
 
-    If `attended`, also replace a Job that was edited or has failed. It raises Broken if the Job cannot run.
+    If `attended`, also replace one that was edited or has failed. It raises Broken if the job cannot run.
     """
-    kubernetes, (service, batch_job) = session.cloud.kubernetes, manifests(session, job, on)
-    name = name_of(batch_job)
-    earlier = await _read(session, name)
-    decision = await in_thread(decide_for, session, job, on, earlier, attended)
-    if decision.action == "refuse":
-        raise Refused(f"the Job {name}: {decision.detail}")
-    is_new = decision.action != "none"
+    unit = next((one for one in all_units(session) if one.job == job and (on is None or on in one.slices)), None)
+    if unit is None:
+        return Outcome("skipped", "its pool has no slice")
+    before = (await session.save()).jobs.get(unit.name)
+    change = job_change(session, unit, await _read(session, unit), attended)
+    if change.action == "refuse":
+        raise Refused(f"{unit.title}: {change.detail}")
+    await supervise(session, [unit], patience_for([unit]), attended=attended, evict=session.evict)
+    after = session.state.record.jobs.get(unit.name)
+    if after is None:
+        return Outcome("skipped", "it has not been submitted")
+    is_new = after.is_on and not (before and before.is_on and before.launch == after.launch)
+    if problem := await first_problem(session, unit, is_new):
+        raise Broken(f"{unit.title}: {problem}")
     if is_new:
-        if earlier:
-            await in_thread(kubernetes.delete, earlier.body)
-        for manifest in service, batch_job:
-            with suppress(Conflict):
-                await in_thread(kubernetes.create, manifest)
-    if problem := await _first_problem(session, name, is_new):
-        raise Broken(f"the Job {name}: {problem}")
-    if is_new:
-        return Outcome("started", f"the Job {name} is replaced" if earlier else "")
-    return Outcome("unchanged", left_out=[f"the Job {name}: {decision.detail}"] if decision.edits else [])
+        return Outcome("started", f"{unit.title} is replaced" if change.action == "replace" else "")
+    is_left = change.edits or (unit.is_jobset and not after.is_on) or after.state == "cancelled"
+    why = change.detail if change.edits else ": ".join(filter(None, [f"it is {after.state}", after.detail]))
+    again = "; `job submit` runs it again" * after.is_over
+    return Outcome(
+        "unchanged", left_out=[f"{unit.title}: {why}{again}"] if (is_left and attended) or change.edits else []
+    )
 
 
-async def _read(session: Session, name: str) -> LiveJob | None:
-    return (await in_thread(read_jobs, session.cloud, session.config.namespace, name)).get(name)
+def patience_for(units: Sequence[Unit]) -> float:
+    """Return how many seconds the pods of an earlier launch may take to end."""
+    return max((unit.grace.total_seconds() for unit in units), default=0) + 30
 
 
-async def _first_problem(session: Session, name: str, is_new: bool) -> str | None:
-    """Follow a Job until its pods run, or it is plain that they cannot or that they have to wait."""
-    scaled, stuck_since = session.cloud.connection.scaled, None
-    began = since = time.monotonic()
-    while live := await _read(session, name):
-        now = time.monotonic()
-        if live.failure or live.has_started:
-            return live.failure
-        stuck_since = (stuck_since or now) if live.obstacle else None
-        if stuck_since:
+async def _read(session: Session, unit: Unit) -> LiveJob | None:
+    only = None if unit.is_jobset else unit.name
+    return (await in_thread(read_jobs, session.cloud, session.config.namespace, unit.is_jobset, only))[unit.name].job
+
+
+async def first_problem(session: Session, unit: Unit, is_new: bool) -> str:
+    """Follow a job until its pods run, or it is plain that they cannot or that they have to wait."""
+    scaled, stuck_since, since = session.cloud.connection.scaled, None, time.monotonic()
+    while (job := session.state.record.jobs[unit.name]).is_on:
+        live, now = await _read(session, unit), time.monotonic()
+        if live is None or live.failures > job.counted or live.has_started:
+            await supervise(session, [unit], patience_for([unit]))
+            if session.state.record.jobs[unit.name].launch == job.launch and not (live and live.failed_pod):
+                break
+        stuck_since = (stuck_since or now) if live and live.obstacle else None
+        if live and stuck_since:
             if now - stuck_since >= scaled(RETRY_SECONDS, 1):
                 return live.obstacle
-        elif not live.is_waiting:
-            if now - since >= scaled(PULL_SECONDS, 10):
-                return None
-        elif live.has_earlier_pods and now - began < scaled(TERMINATION_SECONDS, 10):
-            since = now
-        elif not is_new or now - since >= scaled(ADMISSION_SECONDS, 2):
-            return None
+        elif live and live.is_waiting:
+            if not is_new or now - since >= scaled(ADMISSION_SECONDS, 2):
+                return ""
+        elif now - since >= scaled(PULL_SECONDS, 10):
+            return ""
         await asyncio.sleep(scaled(1, 0.1))
-    return "it was deleted as it started"
+    return session.state.record.jobs[unit.name].problem

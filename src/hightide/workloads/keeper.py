@@ -1,0 +1,146 @@
+"""Looking after a window's jobs. It goes on beside the repairs, which hold the lock for minutes."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from functools import partial
+
+from hightide.cloud.cloud import in_thread
+from hightide.cloud.errors import CloudError, HightideError
+from hightide.session import Session
+from hightide.state.jobs import JobAlert
+from hightide.state.record import CLUSTER, Record, now
+from hightide.windows import observe
+from hightide.windows.idle import note_idle
+from hightide.windows.phase import LOOK_SECONDS, NothingToDo, WindowRun
+from hightide.workloads.observe import all_units, busy_slices
+from hightide.workloads.supervision import may_start_jobs
+from hightide.workloads.supervisor import supervise, turn
+
+log = logging.getLogger("hightide")
+
+NODE_POLL_SECONDS = 2
+IDLE_LOOK = timedelta(minutes=1)
+LAST_LOOK_SECONDS = 8
+_JOBS_IN_AN_ALERT = 5
+
+
+class Keeper:
+    def __init__(self, phase: WindowRun) -> None:
+        self._phase = WindowRun(phase.session.without_lock(), phase.window)
+        self._idle_looked = now() - IDLE_LOOK
+        self._nodes: dict[str, str] | None = None
+
+    async def look(self) -> bool:
+        """Look once, act and alert. Return whether more will be due in a moment."""
+        phase = await self._phase.refresh()
+        session, due = phase.session, set[str]()
+        if CLUSTER not in session.state.record.owners or phase.window.state not in ("open", "draining"):
+            return False
+        try:
+            if units := all_units(session):
+                _, due = await turn(session, units, may_start=may_start_jobs(phase.window))
+        except HightideError:
+            # The cluster may have been re-created, with another endpoint.
+            session.cloud.forget_cluster()
+            raise
+        finally:
+            await self._send_alerts()
+        await self._note_idle()
+        return bool(due)
+
+    async def run(self) -> None:
+        """Look until cancelled: at once when a node changes, and otherwise every 20 s."""
+        while True:
+            is_urgent = False
+            try:
+                is_urgent = await self.look()
+            except NothingToDo:
+                return
+            except Exception as error:
+                is_a_bug = not isinstance(error, HightideError)
+                log.warning("The jobs could not be looked after this time: %s", error, exc_info=is_a_bug)
+            scaled = self._phase.session.cloud.connection.scaled
+            with suppress(TimeoutError):
+                async with asyncio.timeout(scaled(1, 0.2) if is_urgent else scaled(LOOK_SECONDS, 1)):
+                    await self._a_node_changes()
+
+    async def _a_node_changes(self) -> None:
+        session = self._phase.session
+        while True:
+            await asyncio.sleep(NODE_POLL_SECONDS)
+            with suppress(HightideError):
+                if any(job.is_on and job.slices for job in session.state.record.jobs.values()):
+                    before, self._nodes = self._nodes, await in_thread(session.cloud.kubernetes.node_states)
+                    if self._nodes != before:
+                        return
+
+    async def _send_alerts(self) -> None:
+        session, by_kind = self._phase.session, defaultdict[str, dict[str, JobAlert]](dict)
+        for unit in all_units(session):
+            job = session.state.record.jobs.get(unit.name)
+            if job and job.alert and job.alert.due <= now():
+                by_kind[job.alert.kind][unit.name] = job.alert
+        for kind, alerts in by_kind.items():
+            if await self._phase.tell(kind, _text_of(alerts)):
+                await session.update(partial(_clear, sent=alerts))
+
+    async def _note_idle(self) -> None:
+        session, window, moment = self._phase.session, self._phase.window, now()
+        if moment - self._idle_looked < IDLE_LOOK / session.cloud.connection.speed:
+            return
+        self._idle_looked, jobs = moment, session.state.record.jobs.values()
+        training = {name for job in jobs if job.state == "running" for name in job.slices}
+        free = {
+            slice_.name
+            for slice_ in self._phase.slices
+            if slice_.pool.resource and (event := window.latest(slice_.name)) and event.state == "usable"
+        } - training
+        if free:
+            nodes = await observe.in_time(observe.read_nodes(session))
+            free = {name for name in free - await busy_slices(session, nodes) if nodes[name]}
+        session.edit_window(
+            window, lambda stored: note_idle(stored, {one: one in free for one in stored.slices}, moment)
+        )
+        await session.save()
+
+
+def _text_of(alerts: dict[str, JobAlert]) -> str:
+    """The jobs of many slices often fail alike, so one log is enough."""
+    lines = [f"{name}: {alert.text}" for name, alert in alerts.items()]
+    more = [f"and {len(lines) - _JOBS_IN_AN_ALERT} more"] * (len(lines) > _JOBS_IN_AN_ALERT)
+    tails = [f"\nThe end of the log of {name}:\n{alert.tail}" for name, alert in alerts.items() if alert.tail]
+    return "\n".join([*lines[:_JOBS_IN_AN_ALERT], *more, *tails[:1]])
+
+
+def _clear(record: Record, sent: dict[str, JobAlert]) -> None:
+    for name, job in record.jobs.items():
+        if job.alert and name in sent and job.alert.due == sent[name].due:
+            job.alert = None
+
+
+@asynccontextmanager
+async def keeping_jobs(phase: WindowRun) -> AsyncIterator[None]:
+    """Look after the window's jobs for as long as the block lasts."""
+    keeping = asyncio.create_task(Keeper(phase).run())
+    try:
+        yield
+    finally:
+        keeping.cancel()
+        await asyncio.wait([keeping], timeout=10)
+
+
+async def last_look(session: Session, closing: Collection[str] = ()) -> None:
+    """Record what has finished, and stop the jobs that are due or whose pools are `closing`, within a few seconds."""
+    if not any(job.is_on or job.has_open_attempt for job in session.state.record.jobs.values()):
+        return
+    units = all_units(session)
+    names = [one.name for one in units if CLUSTER in closing or any(on.name in closing for on in one.slices)]
+    try:
+        async with asyncio.timeout(LAST_LOOK_SECONDS):
+            await supervise(session, units, may_start=False, closing=names)
+    except (CloudError, TimeoutError) as error:
+        log.warning("The jobs could not be looked at once more: %s", str(error) or "there was no answer in time")
