@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,13 +30,20 @@ class Bucket(Resource):
     generation: int = 0
 
     def contents(self) -> list[str]:
-        files = (str(path.relative_to(self.folder)) for path in self.folder.rglob("*") if path.is_file())
+        # Unlike `rglob`, this passes over a folder that a pod renames meanwhile.
+        files = (
+            str(Path(at, name).relative_to(self.folder)) for at, _, names in os.walk(self.folder) for name in names
+        )
         return [name for name in sorted({*self.live, *files}) if self.current(name)]
 
     def folders(self) -> list[str]:
         """With a hierarchical namespace, folders are resources of their own and outlive their objects."""
-        found = self.folder.rglob("*") if dig(self.body, "hierarchicalNamespace.enabled") else []
-        return sorted(f"{path.relative_to(self.folder)}/" for path in found if path.is_dir() and not path.is_symlink())
+        found = (
+            (Path(at, name) for at, names, _ in os.walk(self.folder) for name in names)
+            if dig(self.body, "hierarchicalNamespace.enabled")
+            else []
+        )
+        return sorted(f"{path.relative_to(self.folder)}/" for path in found if not path.is_symlink())
 
     def versions(self) -> list[Version]:
         return [self.live[name] for name in self.contents()] + self.noncurrent

@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from hightide.sandbox.google import constraints, policies, schemas
+from hightide.sandbox.google import constraints, globs, policies, schemas
 from hightide.sandbox.google.api import Call, Service
 from hightide.sandbox.google.bucket import Bucket, Version, checksums
 from hightide.sandbox.google.cloud import Cloud, number_of
@@ -165,14 +165,20 @@ def upload(call: Call) -> Json:
 @api.route("GET", BUCKET + "/o", "storage.objects.list")
 def list_objects(call: Call) -> Json:
     prefix, delimiter = call.query.get("prefix", ""), call.query.get("delimiter")
+    glob = globs.pattern(call.query.get("matchGlob") or "**")
+    require(
+        delimiter in (None, "", "/") or not call.query.get("matchGlob"),
+        "With matchGlob, the delimiter must be /.",
+        "invalid",
+    )
     entries: dict[str, Json | str] = {}
     for body in (version.body for version in _bucket(call).versions()):
         if not body["name"].startswith(prefix) or ("timeDeleted" in body and not call.flag("versions")):
             continue
         if delimiter and (end := body["name"].find(delimiter, len(prefix))) >= 0:
-            folder = body["name"][: end + len(delimiter)]
-            entries[folder] = folder
-        else:
+            if glob.fullmatch(folder := body["name"][: end + len(delimiter)]):
+                entries[folder] = folder
+        elif glob.fullmatch(body["name"]):
             entries[f"{body['name']}\0{body['generation']}"] = body
     found, token = call.cut(entries, "maxResults", 1000)
     lists = {"items": [e for e in found if isinstance(e, dict)], "prefixes": [e for e in found if isinstance(e, str)]}
@@ -186,7 +192,10 @@ def get_object(call: Call) -> Json | web.Response:
         return version.body
     if "Range" in call.headers:
         raise unsupported("ranged downloads")
-    data = bucket.read(version)
+    try:
+        data = bucket.read(version)
+    except FileNotFoundError:  # A pod has just removed it.
+        raise ApiError(404, f"No such object: {bucket.name}/{call['object']}") from None
     headers = {
         "Content-Type": version.body.get("contentType", "application/octet-stream"),
         "ETag": version.body["etag"],

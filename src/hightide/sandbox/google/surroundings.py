@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from hightide.sandbox.google import policies, pools
+from hightide.sandbox.google import logging, policies, pools
 from hightide.sandbox.google.cloud import Cloud, Resource, number_of
 from hightide.sandbox.google.disks import DISKS
 from hightide.sandbox.google.errors import ApiError
 from hightide.sandbox.google.filesystems import Instance
 from hightide.sandbox.google.gke import Cluster
 from hightide.sandbox.google.values import Json, dig, last
-from hightide.sandbox.kubernetes.cloud import FILESTORE, FUSE, LUSTRE, Disk, Mount, MountError, Volume
+from hightide.sandbox.kubernetes.cloud import FILESTORE, FUSE, LUSTRE, Disk, LogEntry, Mount, MountError, Volume
 
 _WRITERS = {f"roles/storage.{role}" for role in ("objectUser", "objectAdmin", "admin")}
 _READERS = _WRITERS | {"roles/storage.objectViewer"}
@@ -63,6 +63,16 @@ class Surroundings:
     def delete_disk(self, handle: str) -> None:
         if disk := self.cloud.find("disk", handle):
             self.cloud.remove(disk)
+
+    def ship(self, entry: LogEntry) -> None:
+        components = dig(self.cluster.body, "loggingConfig.componentConfig", {"enableComponents": ["WORKLOADS"]})
+        if "WORKLOADS" in components.get("enableComponents", []) and self.cluster.body.get("loggingService") != "none":
+            place = {
+                "project_id": self.cluster.project,
+                "location": self.cluster.location,
+                "cluster_name": self.cluster.name,
+            }
+            logging.write_container_line(self.cloud, place, entry)
 
     def grow(self, pool: str, count: int) -> None:
         if pool in self.cluster.pools:

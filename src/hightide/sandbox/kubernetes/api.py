@@ -45,16 +45,31 @@ class Api:
         """Merge fields into an object, if it still exists with any UID that the body gives."""
         await self._call("PATCH", path, body, "application/strategic-merge-patch+json", ignore=(404, 409))
 
+    async def items(self, path: str) -> list[Json]:
+        """The objects of a collection; none if its kind is not installed."""
+        return list((await self.get(path)).get("items", []))
+
+    async def replace(self, path: str, body: Json) -> Json:
+        """Replace an object. If it changed or went since it was read, nothing happens and the answer is empty."""
+        return await self._call("PUT", path, body, ignore=(404, 409))
+
+    async def remove(self, path: str, seen: Json, propagation: str = "Background") -> None:
+        """Delete an object as a controller does, unless it has changed since it was `seen`."""
+        unchanged = {key: seen["metadata"][key] for key in ("uid", "resourceVersion")}
+        await self._call(
+            "DELETE", path, {"propagationPolicy": propagation, "preconditions": unchanged}, ignore=(404, 409)
+        )
+
     async def delete(self, path: str, uid: str | None = None) -> None:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
         await self._call("DELETE", path, options, ignore=(404, 409))
 
     async def warn(self, kind: str, subject: Json, reason: str, message: str) -> None:
-        """Record a warning event about a namespaced core object."""
+        """Record a warning event about a namespaced object."""
         about = {key: subject["metadata"][key] for key in ("name", "namespace", "uid")}
         event = {
             "metadata": {"generateName": f"{about['name']}."},
-            "involvedObject": {"apiVersion": "v1", "kind": kind, **about},
+            "involvedObject": {"apiVersion": subject.get("apiVersion", "v1"), "kind": kind, **about},
             "type": "Warning",
             "reason": reason,
             "message": message,
@@ -107,6 +122,8 @@ class Mirror:
 
     async def _follow(self) -> None:
         listing = await self._api.get(self._path)
+        if not listing:  # Its CRD is not installed yet.
+            return
         present = {item["metadata"]["uid"] for item in listing["items"]}
         for uid in self.items.keys() - present:
             self._record(self.items[uid], gone=True)

@@ -58,6 +58,20 @@ class Disk:
     throughput: int | None = None  # MiB/s
 
 
+@dataclass(frozen=True)
+class LogEntry:
+    """A line of a container's output."""
+
+    namespace: str
+    pod: str
+    container: str
+    node: str
+    labels: Mapping[str, str]  # the pod's
+    stream: str  # stdout or stderr
+    timestamp: str
+    text: str
+
+
 class Cloud(Protocol):
     """One per cluster. Every method is called on the event loop and must return at once."""
 
@@ -75,6 +89,9 @@ class Cloud(Protocol):
 
     def delete_disk(self, handle: str) -> None:
         """Delete a released claim's disk; one that is gone already is fine."""
+
+    def ship(self, entry: LogEntry) -> None:
+        """Keep a line in Cloud Logging, where it outlives its pod."""
 
     def grow(self, pool: str, count: int) -> None:
         """Pending pods want this many nodes in all. Answer with `Cluster.set_pool`, later or never.

@@ -17,6 +17,10 @@ from hightide.sandbox.kubernetes.faults import Faults
 from hightide.sandbox.kubernetes.fleet import Fleet
 from hightide.sandbox.kubernetes.gateway import Gateway
 from hightide.sandbox.kubernetes.kubelet import Kubelet
+from hightide.sandbox.kubernetes.operators.admission import Admission
+from hightide.sandbox.kubernetes.operators.jobset import JobSetController
+from hightide.sandbox.kubernetes.operators.kueue import Kueue
+from hightide.sandbox.kubernetes.operators.manager import Manager
 from hightide.sandbox.kubernetes.preinstalled import load_crds, preinstall
 from hightide.sandbox.kubernetes.provisioner import Provisioner
 
@@ -106,14 +110,16 @@ class Cluster:
 
         fleet = Fleet(api, cluster, self._faults)
         kubelet = Kubelet(api, self._cloud, fleet, self._folder / "pods")
+        operators = Manager(api, [JobSetController(api), Kueue(api)])
         for work in (
+            operators.run(),
             kubelet.run(),
             Provisioner(api, self._cloud, fleet).run(),
             autoscale(fleet, kubelet.pods, self._cloud),
         ):
             self._stack.push_async_callback(_cancel, asyncio.create_task(work))
 
-        gateway = Gateway(api, self._cloud, kubelet, self._faults, real_crds)
+        gateway = Gateway(api, self._cloud, kubelet, Admission(api, operators), self._faults, real_crds)
         self._parts = api, fleet, gateway
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self._authority.issue(self._folder / "gateway.pem", "gateway"))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from hightide.sandbox.kubernetes.api import Api
 from hightide.sandbox.kubernetes.fleet import Fleet
+from hightide.sandbox.kubernetes.networks import is_resolvable
 from hightide.sandbox.kubernetes.pods import Pod
 from hightide.sandbox.kubernetes.pools import GPU, TPU, Node
 from hightide.sandbox.kubernetes.processes import reserve_port
@@ -55,7 +56,7 @@ class DeviceCounter:
             cause = "the chips did not answer" if host.devices else "no TPU chip found"
             pod.say(f"RuntimeError: Unable to initialize backend 'tpu': INTERNAL: {cause} on {node.name} (simulated)")
             return 1
-        together = node.pool.slice_hosts > 1 and pod.asks_for(TPU) > 0 and _gets_worker_ids(pod)
+        together = node.pool.slice_hosts > 1 and pod.asks_for(TPU) > 0 and gets_worker_ids(pod)
         if together:
             await self._resolvable(pod)
         key, index = (pod.job["metadata"]["uid"], pod.index) if together else (pod.uid, 0)
@@ -76,20 +77,10 @@ class DeviceCounter:
                 self._meetings.pop(key).held.close()
 
     async def _resolvable(self, pod: Pod) -> None:
-        """Hosts find each other only through the headless Service that their subdomain names."""
-        path = f"/api/v1/namespaces/{pod.namespace}/services/{pod.spec['subdomain']}"
-        warned = False
-        while True:
-            service = (await self._api.get(path)).get("spec", {})
-            selector = service.get("selector", {})
-            if service.get("clusterIP") == "None" and selector and selector.items() <= pod.labels.items():
-                return
-            if not warned:
-                pod.say(
-                    f"DNS resolution failed: no headless Service {pod.spec['subdomain']} selects this pod (simulated)"
-                )
-                warned = True
-            await asyncio.sleep(1)
+        if not await is_resolvable(self._api, pod):
+            pod.say(f"DNS resolution failed: no headless Service {pod.spec['subdomain']} selects this pod (simulated)")
+            while not await is_resolvable(self._api, pod):
+                await asyncio.sleep(1)
 
     def _begin(self, meeting: Rendezvous, pod: Pod) -> None:
         busy = sum(other.size for other in self._meetings.values() if other.port)
@@ -152,7 +143,7 @@ def sharing_violation(pod: Pod, node: Node) -> str | None:
     return None
 
 
-def _gets_worker_ids(pod: Pod) -> bool:
+def gets_worker_ids(pod: Pod) -> bool:
     job = pod.job.get("spec", {})
     return job.get("completionMode") == "Indexed" and job["parallelism"] > 1 and "subdomain" in pod.spec
 

@@ -1,5 +1,6 @@
 """The scenario keys that concern the inside of a cluster. Names are globs; seconds are real seconds."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, DirectoryPath, Field
@@ -19,6 +20,9 @@ class HostFault(_Fault):
     times: int | None = Field(
         default=None, ge=1, description="How many incarnations of the pool have it; all if unset."
     )
+    after_log: re.Pattern[str] | None = Field(
+        default=None, description="It begins when a pod on that host logs a line that matches."
+    )
 
 
 class VolumeFault(_Fault):
@@ -29,6 +33,7 @@ class VolumeFault(_Fault):
 class JobFault(_Fault):
     job: str = "*"
     exit_code: int = Field(default=1, ge=1, le=255)
+    times: int | None = Field(default=None, ge=1, description="How many attempts it ends; all if unset.")
 
 
 class WebhookFault(_Fault):
@@ -48,9 +53,11 @@ class Faults(BaseModel):
     volumes: list[VolumeFault] = []
     images: list[str] = Field(default=[], description="Images that cannot be pulled.")
     jobs: list[JobFault] = []
+    run_jobs: list[str] = Field(default=[], description="Users' jobs whose commands run on this machine, confined.")
     webhooks: list[WebhookFault] = []
     api_unreachable: bool = False
     real_pods: int = Field(default=8, ge=0, description="How many pods of a cluster may run JAX at once.")
     check_seconds: float = Field(default=0, ge=0, description="How long a simulated device count takes.")
     idle_seconds: float = Field(default=600, ge=0, description="How long an autoscaled node stays without pods.")
+    pod_gc_seconds: float = Field(default=0, ge=0, description="How long a deleted node's pods stay in the API.")
     crds: DirectoryPath | None = Field(default=None, description="Real CRDs, loaded when a cluster starts.")

@@ -4,10 +4,11 @@ import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from hightide.sandbox.kubernetes.api import Api, Json
-from hightide.sandbox.kubernetes.faults import Faults, HostFault
+from hightide.sandbox.kubernetes.api import Api, ClusterError, Json
+from hightide.sandbox.kubernetes.faults import Faults, HostFault, JobFault
 from hightide.sandbox.kubernetes.pools import Node, Pool, stamped
 
 
@@ -25,6 +26,8 @@ class Fleet:
         self._published: dict[str, Json] = {}
         # For each fault and pool, the first node of each incarnation that has had the fault.
         self._struck: defaultdict[HostFault, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self._ended: defaultdict[JobFault, set[str]] = defaultdict(set)  # the attempts that each fault has ended
+        self._triggered: dict[HostFault, asyncio.Task[None]] = {}  # the faults whose `after_log` has been logged
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition on the nodes or the faults."""
@@ -57,7 +60,33 @@ class Fleet:
             self.faults = faults
             for lifted in self._struck.keys() - faults.hosts:
                 del self._struck[lifted]
+            for ended in self._ended.keys() - faults.jobs:
+                del self._ended[ended]
+            self._triggered = {fault: task for fault, task in self._triggered.items() if fault in faults.hosts}
             await self._publish(self.pools)
+
+    def notice_log(self, node: Node, line: str) -> None:
+        """Begin the host faults that were waiting for this line."""
+        for fault in self.faults.hosts:
+            here = fnmatchcase(node.pool.name, fault.pool) and fault.host in ("*", node.host)
+            if here and fault.after_log and fault not in self._triggered and fault.after_log.search(line):
+                self._triggered[fault] = asyncio.create_task(self._publish_all())
+
+    def job_fault(self, names: list[str], attempt: str) -> int:
+        """The exit code with which the scenario ends this attempt of a job, or 0."""
+        for fault in self.faults.jobs:
+            if any(fnmatchcase(name, fault.job) for name in names):
+                ended = self._ended[fault]
+                if fault.times is None or len(ended) < fault.times:
+                    ended.add(attempt)
+                if attempt in ended:
+                    return fault.exit_code
+        return 0
+
+    async def _publish_all(self) -> None:
+        with suppress(ClusterError):  # The cluster may be stopping.
+            async with self._lock:
+                await self._publish(self.pools)
 
     async def _shrink(self, pool: str, count: int) -> list[Node]:
         members = self.members.setdefault(pool, [])
@@ -81,6 +110,8 @@ class Fleet:
 
     def _strikes(self, fault: HostFault, pool: str) -> bool:
         if not (self.members[pool] and fnmatchcase(pool, fault.pool)):
+            return False
+        if fault.after_log and fault not in self._triggered:
             return False
         struck, incarnation = self._struck[fault][pool], self.members[pool][0].name
         if fault.times is None or len(struck) < fault.times:

@@ -15,6 +15,8 @@ from hightide.sandbox.kubernetes.api import Api
 from hightide.sandbox.kubernetes.cloud import Cloud
 from hightide.sandbox.kubernetes.faults import Faults, WebhookFault
 from hightide.sandbox.kubernetes.kubelet import Kubelet
+from hightide.sandbox.kubernetes.logs import Log, Reader
+from hightide.sandbox.kubernetes.operators.admission import Admission, Denied
 from hightide.sandbox.kubernetes.pods import Pod
 from hightide.sandbox.kubernetes.preinstalled import CRDS
 
@@ -36,7 +38,10 @@ def _applies(request: web.BaseRequest) -> bool:
 class Gateway:
     """Tokens are checked here because the API server would remember an expired one for ten seconds."""
 
-    def __init__(self, api: Api, cloud: Cloud, kubelet: Kubelet, faults: Faults, real_crds: set[str]) -> None:
+    def __init__(
+        self, api: Api, cloud: Cloud, kubelet: Kubelet, admission: Admission, faults: Faults, real_crds: set[str]
+    ) -> None:
+        self._admission = admission
         self._api, self._cloud, self._kubelet, self._faults = api, cloud, kubelet, faults
         self._real_crds = {f"{CRDS}/{name}" for name in real_crds}
         self._first_refused: dict[WebhookFault, float] = {}
@@ -76,6 +81,10 @@ class Gateway:
         if _applies(request) and request.path in self._real_crds:
             # Helm 4 applies a chart's CRDs over those that exist, which would put stand-ins in place of real ones.
             return web.json_response(await self._api.get(request.path))
+        try:
+            body = await self._admission.review(request, body)
+        except Denied as denial:
+            return refusal(403, "Forbidden", str(denial))
         return await self._forward(request, body)
 
     def _failing_webhook(self, request: web.BaseRequest) -> str | None:
@@ -118,31 +127,25 @@ class Gateway:
         container = options.get("container") or main
         if container not in [entry["name"] for entry in (*pod.spec["containers"], *pod.spec.get("initContainers", []))]:
             return refusal(400, "BadRequest", f"container {container} is not valid for pod {pod.name}")
-        if not pod.started_at:
+        if not self._kubelet.answers_for(pod):
+            address = f"https://{pod.spec['nodeName']}:10250/containerLogs/{pod.namespace}/{pod.name}/{container}"
+            return refusal(500, "InternalError", f'Get "{address}": dial tcp: connect: no route to host (simulated)')
+        if not (pod.started_at or pod.finished):
             message = f'container "{container}" in pod "{pod.name}" is waiting to start: {pod.waiting_for}'
             return refusal(400, "BadRequest", message)
-        for option in ("tailLines", "limitBytes"):
-            if not options.get(option, "0").isdecimal():
-                return refusal(400, "BadRequest", f"{option} must be a whole number")
-
-        def read() -> bytes:
-            return pod.read_log() if container == main else b""
-
-        sent = 0
-        if "tailLines" in options:
-            lines = read().splitlines(keepends=True)
-            sent = sum(map(len, lines[: max(len(lines) - int(options["tailLines"]), 0)]))
-        end = sent + int(options["limitBytes"]) if "limitBytes" in options else None
-        follow = options.get("follow", "").lower() in ("true", "1")
+        try:
+            reader = Reader(pod.log if container == main else Log(lambda _: None), options)
+        except ValueError as error:
+            return refusal(400, "BadRequest", str(error))
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         with suppress(ConnectionError):
             await response.prepare(request)
-            while True:
-                last = not follow or pod.finished
-                chunk = read()[sent:end]
-                await response.write(chunk)
-                sent += len(chunk)
-                if last or sent == end:
-                    break
-                await asyncio.sleep(0.2)
+            while self._kubelet.answers_for(pod):
+                last = not reader.follows or pod.finished
+                await response.write(reader.read())
+                if last or reader.is_full:
+                    return response
+                await asyncio.sleep(0.1)
+            if request.transport:  # a cut answer must not look complete
+                request.transport.abort()
         return response

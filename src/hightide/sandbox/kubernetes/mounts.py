@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hightide.sandbox.kubernetes.api import Api, Json
 from hightide.sandbox.kubernetes.cloud import DISK, FILESTORE, FUSE, LUSTRE, Cloud, Mount, MountError
+from hightide.sandbox.kubernetes.configuration import Missing, is_projected, project
 from hightide.sandbox.kubernetes.faults import VolumeFaultKind
 from hightide.sandbox.kubernetes.fleet import Fleet
 from hightide.sandbox.kubernetes.pods import Pod
@@ -72,7 +73,7 @@ class Mounter:
         self._lustre: dict[tuple[str, str, str], str] = {}  # (pod UID, node, file system's name) → handle
 
     async def mount(self, pod: Pod, node: Node) -> dict[str, Mounted]:
-        """Every volume by name. Those without a CSI driver, host paths among them, are empty folders."""
+        """Every volume by name. Those that are neither CSI nor projected, host paths among them, are empty folders."""
         sources = {volume["name"]: await self._source(pod, volume) for volume in pod.spec.get("volumes", [])}
         # To the kubelet, PersistentVolumes with one driver and handle are one volume, and it waits for the others.
         bound = [(names[-1], source) for names, source in sources.values() if source and len(names) > 1]
@@ -80,7 +81,16 @@ class Mounter:
         for name, source in bound:
             if (other := first.setdefault((source["driver"], source["volumeHandle"]), name)) != name:
                 raise VolumeError(name, f"timed out waiting for the condition: {other} has the same volumeHandle")
-        return {name: await self._mount(pod, node, *found) for name, found in sources.items()}
+        mounted = {name: await self._mount(pod, node, *found) for name, found in sources.items()}
+        # An operator's pod may mount a Secret that only a running operator would make, so it is not held up.
+        for volume in filter(is_projected, pod.spec.get("volumes", [])) if pod.job or pod.is_executed else ():
+            name, folder = volume["name"], mounted[volume["name"]].folder
+            try:
+                await project(self._api, pod, volume, folder)
+            except Missing as error:
+                raise VolumeError(name, error) from error
+            mounted[name] = Mounted(folder, read_only=True)
+        return mounted
 
     def release(self, pod: Pod) -> None:
         self._lustre = {key: handle for key, handle in self._lustre.items() if key[0] != pod.uid}

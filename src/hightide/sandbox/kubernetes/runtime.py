@@ -12,10 +12,9 @@ from pathlib import Path
 
 from hightide.sandbox.kubernetes.mounts import Mounted
 from hightide.sandbox.kubernetes.pods import Pod
-from hightide.sandbox.kubernetes.processes import running
+from hightide.sandbox.kubernetes.processes import pipe, running
 from hightide.sandbox.programs import ProgramError, program
 
-MAX_GRACE_SECONDS = 2
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 CORRUPTING_FIO = Path(__file__).with_name("corrupting-fio.sh")
 FLAT_MV = Path(__file__).with_name("flat-mv.sh")
@@ -49,13 +48,13 @@ async def run_python(pod: Pod, env: Mapping[str, str]) -> int:
         prefix = [bwrap, "--unshare-uts", "--hostname", "localhost", "--ro-bind", "/", "/", "--dev", "/dev"]
         prefix += ["--bind", pod.folder, pod.folder]
     inherited = {name: os.environ[name] for name in ("HOME", "PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
-    local = {"PATH": SYSTEM_PATH, "TMPDIR": str(pod.folder), "PYTHONUNBUFFERED": "1"}
+    local = {"HOSTNAME": pod.hostname, "PATH": SYSTEM_PATH, "TMPDIR": str(pod.folder), "PYTHONUNBUFFERED": "1"}
     return await _run(pod, [*prefix, sys.executable, *command[1:]], {**pod.environment(), **inherited, **local, **env})
 
 
 async def run_command(pod: Pod, volumes: Mapping[str, Mounted]) -> int:
     """Run the pod's command with its volumes and with fio on the path."""
-    command, env = pod.command(), pod.environment()
+    command, env = pod.command(), {"HOSTNAME": pod.hostname} | pod.environment()
     if not command:
         pod.say("The sandbox has no images, so a check's container needs a command")
         return 127
@@ -69,7 +68,8 @@ async def run_command(pod: Pod, volumes: Mapping[str, Mounted]) -> int:
     for mount in sorted(pod.container.get("volumeMounts", []), key=lambda mount: mount["mountPath"]):
         volume, target = volumes[mount["name"]], mount["mountPath"]
         folder = volume.folder / mount.get("subPath", "")
-        folder.mkdir(parents=True, exist_ok=True)
+        if not folder.exists():
+            folder.mkdir(parents=True)
         binds += ["--ro-bind" if volume.read_only or mount.get("readOnly") else "--bind", folder, target]
         if not volume.renames_directories:
             (tools / "mv").write_bytes(FLAT_MV.read_bytes())
@@ -93,13 +93,12 @@ async def run_command(pod: Pod, volumes: Mapping[str, Mounted]) -> int:
 
 async def _run(pod: Pod, command: Sequence[str | Path], env: Mapping[str, str]) -> int:
     pod.folder.mkdir(exist_ok=True)
-    async with running(command, pod.log, env, pod.folder) as process:
+    with pipe() as (output, output_end):
+        copying = asyncio.create_task(pod.log.copy(output, "stdout"))
         try:
-            code = await process.wait()
-        except asyncio.CancelledError:
-            with suppress(ProcessLookupError, TimeoutError):
-                process.terminate()
-                async with asyncio.timeout(min(pod.spec["terminationGracePeriodSeconds"], MAX_GRACE_SECONDS)):
-                    await process.wait()
-            raise
+            async with running(command, (output_end, output_end), env, pod.folder) as process:
+                code = await process.wait()
+        finally:
+            output_end.close()
+            await copying
     return code if code >= 0 else 128 - code

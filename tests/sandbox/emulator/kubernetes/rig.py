@@ -55,6 +55,7 @@ class Google:
         self.folder = folder
         self.tokens = {"good"}
         self.disks, self.mounts, self.wanted = {}, [], {}
+        self.logs = []
 
     def accepts(self, token):
         return token in self.tokens
@@ -75,6 +76,9 @@ class Google:
 
     def delete_disk(self, handle):
         self.disks.pop(handle, None)
+
+    def ship(self, entry):
+        self.logs.append(entry)
 
     def grow(self, pool, count):
         self.wanted[pool] = count
@@ -112,6 +116,9 @@ class Rig:
     def create(self, path, body):
         response = self.call("POST", path, body)
         assert response.ok, response.text
+
+    def patch(self, path, body):
+        return self.call("PATCH", path, body, headers={"Content-Type": "application/merge-patch+json"})
 
     def nodes(self, name):
         return self.get("/api/v1/nodes", labelSelector=f"cloud.google.com/gke-nodepool={name}")["items"]

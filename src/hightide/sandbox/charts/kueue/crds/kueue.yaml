@@ -1,4 +1,4 @@
-# Stand-ins: they accept any content, and no operator acts on it.
+# Stand-ins: they accept any content.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,0 +1,1 @@
+"""Stand-ins for the JobSet and Kueue controllers, written from their observed behaviour."""
