@@ -91,7 +91,7 @@ def wait(
 ) -> None:
     """Wait until a job ends. The status is 0 if it succeeded, 1 if it failed or was cancelled, 3 at the timeout."""
     from hightide.reporting.jobs import wait_for
-    from hightide.spec.problems import read_value
+    from hightide.spec.batch import read_value
     from hightide.spec.values import parse_duration
 
     seconds = read_value("--timeout", parse_duration, timeout).total_seconds() if timeout else None
