@@ -56,12 +56,16 @@ def _judge(world, action, booking):
             oracle.check_repair(booking, pools[action.slice])
             world.counts["stockouts waited out" if action.is_free else "repairs"] += 1
         case Evict():
-            for name in action.pools:
-                if name in pools:
-                    oracle.check_eviction(booking, pools[name])
+            for pool in _evicted(pools, action):
+                oracle.check_eviction(booking, pool)
         case Delete():
             oracle.check_removal(booking, action.pools)
             world.counts["closes that left the cluster to another owner"] += CLUSTER not in action.pools
+
+
+def _evicted(pools, action):
+    warned = [name for name in action.others if name in pools and pools[name].pod and pools[name].pod.evict_at]
+    return [pools[name] for name in (*action.pools, *warned) if name in pools]
 
 
 def _do(tasks, action):
@@ -84,7 +88,7 @@ def _do(tasks, action):
                     pool.pod.evict_at = action.evict_at
         case Evict():
             cloud.require("gke", "kubernetes")
-            for pool in tasks.existing(action.pools):
+            for pool in _evicted(cloud.pools, action):
                 pool.pod = None
         case Delete() if CLUSTER in action.pools:
             yield from tasks.tear_down()

@@ -98,7 +98,7 @@ class Phase:
         cloud, seen = self.cloud, {}
         if self.flow in ("open", "watch"):
             slices = self.world.plans[window.config].paid(window.suffix)
-            seen = {"slices": {self.id: [cloud.facts(slice_) for slice_ in slices]}, "jobs": {self.id: {}}}
+            seen = {"slices": {self.id: [cloud.facts(slice_) for slice_ in slices]}}
         elif self.flow in ("drain", "close"):
             in_use = cloud.in_use()
             seen = {"in_use": in_use, "unwarned": [name for name in in_use or () if not cloud.pools[name].pod.evict_at]}

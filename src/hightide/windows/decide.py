@@ -129,7 +129,7 @@ def _end(record: Record, window: WindowRecord, observed: Observed, now: datetime
             evict_at = min(now + window.terms.checkpoint_period, window.close_time).replace(microsecond=0)
             yield GiveNotice(window.id, now, paid, others, evict_at)
             return
-        if now < window.evict_at and in_use:
+        if now < window.evict_at and (in_use or any(name in (observed.in_use or ()) for name in others)):
             return
         if window.state != "closing" and not window.evicted:
             yield Evict(window.id, now, paid, others)

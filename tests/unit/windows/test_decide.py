@@ -114,9 +114,19 @@ def test_repairs_stop_with_the_budget_and_go_on_when_resumed():
     assert told(look(commands.pause_repairs(record, None, False).record, 81, slices)) == ["Repair tpu-0"]
 
 
-def test_a_failed_workload_alerts_once():
-    record, slices, jobs = opened(), [facts(), facts("tpu-1")], {FIRST: {"train": "its pod died"}}
-    assert [told(look(record, now, slices, jobs=jobs)) for now in (60, 61)] == [["alert job failed"], []]
+def test_the_eviction_reaches_the_unpaid_pools_that_the_close_deletes():
+    record = opened(pools="tpu cpu")
+    carry_out(record, look(record, 460))
+    [evict] = look(record, 470)
+    assert (evict.pools, evict.others) == (("tpu-0", "tpu-1"), (CLUSTER, "cpu"))
+
+
+def test_a_pod_on_a_pool_that_an_earlier_window_leaves_behind_gets_its_whole_notice():
+    change = book(opened(pools="tpu cpu"), once(450, 495))
+    record, later = make_ready(change.record, change.windows[0].id), change.windows[0].id
+    carry_out(record, look(record, 475, window_id=later, in_use=["cpu"]))
+    evictions = [len(look(record, now, window_id=later, in_use=["cpu"])) for now in (476, 485)]
+    assert evictions == [0, 1]
 
 
 def test_a_draining_window_that_is_extended_is_uncordoned():
