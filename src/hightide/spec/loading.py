@@ -103,7 +103,11 @@ def from_frozen(content: bytes | str) -> Config:
 
 def frozen_name(config: Config) -> str:
     """Return a name that is the same for equal configurations, in whatever order their keys were written."""
-    return digest(json.dumps(as_data(config), sort_keys=True), 20)
+    return name_of_data(as_data(config))
+
+
+def name_of_data(data: Json) -> str:
+    return digest(json.dumps(data, sort_keys=True), 20)
 
 
 def _in_reading_order(value: object, data: Any) -> Any:

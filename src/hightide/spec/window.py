@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -13,6 +13,8 @@ from hightide.spec.reservations import Reservation
 from hightide.spec.values import Amount, Count, Duration, Positive, Text, Time, matching, parse_duration
 
 IDLE_AFTER = parse_duration("30m")
+FORMER_GRACE = parse_duration("20m")
+"""The default of `repair.grace` in earlier releases. The windows that they booked keep it."""
 
 
 def _time_zone(name: str) -> str:
@@ -46,10 +48,10 @@ OneOrMoreReservations = Annotated[
 
 
 class Repair(Model):
-    grace: Duration = parse_duration("20m")
-    """How long GKE gets to repair a dead slice before hightide re-creates it."""
+    grace: Duration = parse_duration("2m")
+    """How long a dead slice gets to come back by itself before hightide re-creates it."""
     budget: Count = 3
-    """How many times each slice may be re-created in one window."""
+    """How many times in a row each slice may be re-created. Six usable hours give it its budget back."""
 
 
 class Alerts(Model):
@@ -116,6 +118,12 @@ class Window(Model):
     def sources(self) -> list[str]:
         """What gives its times, in the form that the record keeps."""
         return self.future_reservations or [self.start.isoformat() if self.start else self.cron or ""]
+
+    def with_former_defaults(self) -> Self:
+        """Return these settings as an earlier release read them."""
+        if "grace" in self.repair.model_fields_set:
+            return self
+        return self.model_copy(update={"repair": self.repair.model_copy(update={"grace": FORMER_GRACE})})
 
     def broken_rules(self) -> Rules:
         ways = [("future_reservation",), ("start", "end"), ("cron", "duration", "timezone")]

@@ -42,7 +42,7 @@ def _from_1(record: Record, frozen: Frozen, written: datetime) -> None:
 def _take_settings(record: Record, window: WindowRecord, config: Config) -> None:
     settings = config.window
     assert settings is not None
-    window.terms = Terms.of(settings)
+    window.terms = Terms.of(settings.with_former_defaults())
     window.take_config(config, window.id, frozen_name(config))
     window.reservation = window.source if settings.future_reservation else ""
     if window.recurring and settings.cron:

@@ -11,9 +11,10 @@ from hightide.spec.problems import InputError, option
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Naming, slices
 from hightide.spec.window import Window
-from hightide.state.record import CLUSTER, USER, Event, Record, Terms, WindowRecord
+from hightide.state.record import CLUSTER, USER, Event, Record, WindowRecord
 from hightide.windows.booking import finish, settle
 from hightide.windows.scheduling import Change
+from hightide.windows.terms import has_terms
 from hightide.windows.words import in_utc, some
 
 
@@ -38,7 +39,7 @@ def window_for_up(record: Record, config: Config, no_window: bool, now: datetime
     window = named[-1]
     if (
         (config.window.end or window.end) != window.end
-        or Terms.of(config.window) != window.terms
+        or not has_terms(window, config.window)
         or (config.window.duration and window.start + config.window.duration != window.end)
     ):
         raise Refused(

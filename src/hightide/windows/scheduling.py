@@ -25,6 +25,7 @@ from hightide.windows.booking import (
     window_id,
     would_use,
 )
+from hightide.windows.terms import has_config
 from hightide.windows.words import in_utc, some
 
 _PROGRESS = {"state", "suffix", "was_ready", "watched", "evict_at", "evicted", "repairs", "repairs_paused"}
@@ -115,7 +116,7 @@ def schedule(record: Record, request: Request, pools: Mapping[str, str] | None, 
     if replaced and replaced[0].recurrence and template.recurring:
         drafts, skipped = _succeed_recurrence(record, replaced, template, settings_of(config), now)
     if template.recurring:
-        _enter_recurrence(record, template, settings_of(config), drafts, skipped)
+        _enter_recurrence(record, template, config, drafts, skipped)
     else:
         for window in replaced:
             skip(record, window)
@@ -125,7 +126,7 @@ def schedule(record: Record, request: Request, pools: Mapping[str, str] | None, 
     booked, notes = [], []
     for index, (window, twin) in enumerate(zip(drafts, twins, strict=True)):
         if twin and twin not in replaced:
-            _confirm(twin, window)
+            _confirm(twin, window, config if window.recurring else request.occasions[index].config)
             window = twin
         elif predecessor := twin or (spare.pop(0) if spare else None):
             _take_place(record, window, predecessor, now, may_take_over=index == 0)
@@ -195,14 +196,14 @@ def _succeed_recurrence(
 
 
 def _enter_recurrence(
-    record: Record, template: WindowRecord, settings: Window, drafts: list[WindowRecord], skipped: list[datetime]
+    record: Record, template: WindowRecord, config: Config, drafts: list[WindowRecord], skipped: list[datetime]
 ) -> None:
     earlier = record.recurrences.get(template.recurrence)
-    if earlier and earlier.template.digest != template.digest:
+    if earlier and not has_config(earlier.template, config):
         ours = (one for one in record.unfinished if one.recurrence == template.recurrence and one.state != "closing")
         raise _has_other_settings(next(ours))
     booked_until = max(drafts[-1].start, earlier.booked_until) if earlier else drafts[-1].start
-    record.recurrences[template.recurrence] = recurrence = Recurrence.of(settings, template, booked_until)
+    record.recurrences[template.recurrence] = recurrence = Recurrence.of(settings_of(config), template, booked_until)
     recurrence.skipped = sorted({*skipped, *(earlier.skipped if earlier else ())} - {one.start for one in drafts})
 
 
@@ -219,11 +220,11 @@ def _twin(record: Record, window: WindowRecord, replaced: list[WindowRecord]) ->
     return None
 
 
-def _confirm(booked: WindowRecord, again: WindowRecord) -> None:
+def _confirm(booked: WindowRecord, again: WindowRecord, config: Config) -> None:
     """Refuse if a window that is scheduled again has other settings. An `up` may have edited an occurrence."""
     if booked.state == "closing":
         raise Refused(f"Window {booked.id} is closing. Schedule it again once it has closed; `down` finishes that.")
-    if booked.digest != again.digest and not (again.recurring and booked.recurrence == again.recurrence):
+    if not has_config(booked, config) and not (again.recurring and booked.recurrence == again.recurrence):
         raise _has_other_settings(booked)
     booked.credentials = again.credentials or booked.credentials
     booked.allows_personal_login |= again.allows_personal_login

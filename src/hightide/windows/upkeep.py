@@ -9,6 +9,8 @@ from hightide.windows.health import NOT_THE_NODES, STARTING_STATES, Health, all_
 
 HEARTBEAT = timedelta(minutes=2)
 LONGEST_PAUSE = timedelta(minutes=20)
+BUDGET_BACK_AFTER = timedelta(hours=6)
+"""The budget is for repairs that do not last. In a long window, sound slices also lose a host now and then."""
 
 
 def is_time_to_retry(
@@ -64,6 +66,8 @@ def upkeep(
     well = {health.name for health in healths if health.state == "ready" and health.name in record.released}
     if well & window.tries.keys():
         yield Note(window.id, now, {"tries": {key: tries for key, tries in window.tries.items() if key not in well}})
+    if mended := {name for name in window.repairs if _has_lasted(window.latest(name), now)}:
+        yield Note(window.id, now, {"repairs": {key: n for key, n in window.repairs.items() if key not in mended}})
     for health in healths:
         name, facts, may_retry = health.name, health.facts, is_time_to_retry(window, health.name, now, speed)
         if health.state in ("dead", "waiting") and name in record.released:
@@ -80,6 +84,10 @@ def upkeep(
             yield Repair(window.id, now, name, health.reason, is_free=health.cause == "stockout")
         elif health.failed_its_check and not facts.chips_in_use and not due and _may_pass_later(health, is_alike):
             yield Check(window.id, now, name)
+
+
+def _has_lasted(latest: Event | None, now: datetime) -> bool:
+    return latest is not None and latest.state in ("usable", "unchecked") and now - latest.time >= BUDGET_BACK_AFTER
 
 
 def _may_pass_later(health: Health, is_alike: bool) -> bool:

@@ -110,8 +110,16 @@ def test_repairs_stop_with_the_budget_and_go_on_when_resumed():
     record, slices = opened(), [facts(**LOST), facts("tpu-1")]
     record.windows[FIRST].repairs["tpu-0"] = 3
     assert "alert repairs stopped" in told(carry_out(record, look(record, 60, slices)))
-    assert told(look(record, 80, slices)) == []
-    assert told(look(commands.pause_repairs(record, None, False).record, 81, slices)) == ["Repair tpu-0"]
+    assert told(look(record, 80, slices)) == told(look(record, 450, slices)) == []
+    assert told(look(commands.pause_repairs(record, None, False).record, 451, slices)) == ["Repair tpu-0"]
+
+
+@pytest.mark.parametrize(("dies", "due"), [(359, []), (360, ["Repair tpu-0"])])
+def test_a_slice_that_was_usable_for_six_hours_has_its_budget_back(dies, due):
+    record, slices = opened(), [facts(**LOST), facts("tpu-1")]
+    record.windows[FIRST].repairs["tpu-0"] = 3
+    carry_out(record, look(record, dies, slices))
+    assert told(look(record, dies + 20, slices)) == due
 
 
 def test_the_eviction_reaches_the_unpaid_pools_that_the_close_deletes():
