@@ -35,7 +35,7 @@ class Process:
 class Clock:
     def __init__(self, before_step, after_step):
         self.now, self.processes, self.log = EPOCH, [], []
-        self._events, self._order = [], count()
+        self._events, self._order, self.changes = [], count(), 0
         self._before_step, self._after_step = before_step, after_step
 
     def say(self, *words):
@@ -73,6 +73,7 @@ class Clock:
 
     def rouse(self):
         """Something is about to change, so those who doze look again as soon as their polling would have."""
+        self.changes += 1
         for process in self.processes:
             if doze := self._end_doze(process):
                 self.wake(process, min(self.now + LOOK_EVERY, doze.until))

@@ -9,7 +9,7 @@ from hightide.windows.health import Facts
 from tests.simulation.clock import MINUTE, Failed
 
 
-@dataclass
+@dataclass(eq=False)
 class Pod:
     started: datetime
     evict_at: datetime | None = None
@@ -33,9 +33,13 @@ class Pool:
     nodes: int = 0
     """Stands for its nodes' UIDs, and is 0 without nodes."""
     lost_host: bool = False
+    is_dying: bool = False
+    """A host is dead, and its node is still Ready."""
     bad_chip: bool = False
     cordon: str = ""
     passed_on: int = -1
+    labelled: int = -1
+    """The nodes that have the label which jobs select."""
     pod: Pod | None = None
 
     @property
@@ -53,7 +57,7 @@ class Cloud:
         self.pools, self.reservations = {}, {}
         self.faults = {}
         """By kind, when it ends."""
-        self.uids = count(1)
+        self.uids, self.validated = count(1), set()
 
     def require(self, *faults):
         for fault in faults:

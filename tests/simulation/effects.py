@@ -1,11 +1,15 @@
 """What the tasks do to the cloud and the record when a run or a command has decided."""
 
+from contextlib import suppress
+
 from hightide.state import record as stored
 from hightide.state.record import CLUSTER, Event, Release, Verdict
 from hightide.windows import turns
 from hightide.windows.actions import Check, Delete, Evict, Fill, GiveNotice, Open, Repair, Stage
 from tests.simulation.clock import MINUTE, SECOND, Failed
+from tests.simulation.kubernetes import JobPod
 from tests.simulation.oracle import EITHER, USER, WINDOWS
+from tests.simulation.supervisor import PATIENCE, Supervisor
 
 RELEASE = Release(flavor="any", quota={})
 RESULTS = {
@@ -88,14 +92,25 @@ def _do(tasks, action):
                     pool.pod.evict_at = action.evict_at
         case Evict():
             cloud.require("gke", "kubernetes")
-            for pool in _evicted(cloud.pools, action):
-                pool.pod = None
-        case Delete() if CLUSTER in action.pools:
-            yield from tasks.tear_down()
+            pods = {pool: pool.pod for pool in _evicted(cloud.pools, action)}
+            yield from tasks.supervisor.last_look()
+            tasks.clock.rouse()
+            for pool, pod in pods.items():
+                if isinstance(pod, JobPod):
+                    tasks.world.kubernetes.signal(pod, max((tasks.window.close_time - tasks.clock.now) // SECOND, 1))
+                elif pool.pod is pod:
+                    pool.pod = None
         case Delete():
-            cloud.require("gke", "denied")
-            for pool in tasks.existing(action.pools):
-                cloud.delete(pool)
+            for pool in tasks.existing(action.pools) if not {"gke", "kubernetes"} & cloud.faults.keys() else ():
+                if isinstance(pool.pod, JobPod):
+                    pool.pod.evict_at = pool.pod.evict_at or tasks.clock.now
+            yield from tasks.supervisor.last_look(action.pools)
+            if CLUSTER in action.pools:
+                yield from tasks.tear_down()
+            else:
+                cloud.require("gke", "denied")
+                for pool in tasks.existing(action.pools):
+                    cloud.delete(pool)
 
 
 class Tasks:
@@ -103,7 +118,8 @@ class Tasks:
         self.world, self.clock, self.cloud = world, world.clock, world.cloud
         self.plan, self.window_id, self.owner = plan, window.id if window else "", owner
         self.slices = {one.name: one for one in plan.paid(window.suffix if window else "")} if plan else {}
-        self.taken_over = {}
+        self.taken_over, self.window = {}, window
+        self.supervisor = plan and Supervisor(world, plan, window)
         if plan and owner is not USER:
             world.windows_work = self
         self.users_had = [name for name, pool in self.cloud.pools.items() if pool.owner in (USER, EITHER)]
@@ -127,10 +143,10 @@ class Tasks:
             yield max(busy) - self.clock.now
         self.cloud.require("gke")
 
-    def bring_up(self):
+    def bring_up(self, attended=False):
         yield from self.create_base()
         yield from self.fill(self.slices)
-        yield from self.check(self.slices)
+        yield from self.check(self.slices, attended)
 
     def create_base(self):
         for names in [CLUSTER], self.plan.shared:
@@ -159,14 +175,17 @@ class Tasks:
             if pool.is_stocked_out:
                 self.mark(pool.name, "waiting")
 
-    def check(self, names):
+    def check(self, names, attended=False):
         running = []
         for pool in self.existing(names):
             if not pool.nodes or pool.is_deleting:
                 continue
             self.cloud.require("gke", "kubernetes")
             self.clock.rouse()
-            pool.cordon = "" if pool.cordon == "ours" else pool.cordon
+            if pool.cordon == "ours":
+                pool.cordon = ""
+                if pool.pod:
+                    pool.pod.evict_at = None
             verdict = self.world.read().verdicts.get(f"slice/{pool.name}")
             if verdict and verdict.basis == str(pool.nodes) and not verdict.failed:
                 if pool.is_whole:
@@ -189,7 +208,10 @@ class Tasks:
                 self.world.record.released.pop(pool.name, None)
                 self.mark(pool.name, "dead")
             else:
+                self.cloud.validated.add(nodes)
                 self.release(pool.name)
+        with suppress(Failed):
+            yield from self.supervisor.supervise(PATIENCE, on=names, attended=attended)
 
     def release(self, name):
         self.world.read().released[name] = RELEASE

@@ -10,8 +10,10 @@ from hightide.windows.timetable import DEADLINE
 from tests.simulation import user
 from tests.simulation.clock import DAY, EPOCH, HOUR, MINUTE, NEVER, SECOND
 from tests.simulation.cloud import Pod
+from tests.simulation.kubernetes import NOT_READY_AFTER, JobPod, Kubernetes, Program
 from tests.simulation.oracle import DRAIN_BEFORE, REPAIR_WITHIN, STAGE_BEFORE, Series
-from tests.simulation.plans import SHAPES, plan
+from tests.simulation.plans import JOBS, SHAPES, SHAPES_WITH_A_JOB, plan
+from tests.simulation.supervisor import Keeper
 from tests.simulation.world import Run, World
 
 LONGEST = 90 * DAY
@@ -22,6 +24,12 @@ CRONS = {
     "0 1 * * wed": (EPOCH + 37 * HOUR - 7 * DAY, 7 * DAY),
 }
 """With the first start and the period of each, so that the oracle needs no cron library."""
+FATES = [
+    ("goes on", "goes on", "loses a host", "finishes"),
+    ("goes on", "loses a host", "loses a host", "crashes"),
+    ("goes on", "loses a host", "crashes", "crashes", "hangs", "hangs", "finishes"),
+    ("crashes", "crashes", "crashes", "hangs"),
+]
 MOVES = []
 
 
@@ -36,27 +44,42 @@ class History:
         self.clock, self.cloud, self.oracle = self.world.clock, self.world.cloud, self.world.oracle
         self.pick, self.chance = self.world.random.choice, lambda share: self.world.random.random() < share
         self.budget, self.last_up = self.pick((1, 3)), None
+        self.job, self.shapes, self.is_settling = None, SHAPES, False
+        if number % 2:
+            self._choose_job()
         if self.chance(0.2):
             self._up_for_user()
             self._wait(20 * MINUTE)
         self.schedule()
+
+    def _choose_job(self):
+        self.job = self.pick(list(JOBS)), self.pick((0, 1, 2)), self.pick((None, "15m", "15m"))
+        program = Program(
+            on_notice=self.pick(("goes on", "goes on", "exits 0", "exits 0", "crashes")),
+            time_to_exit=self.pick((5, 40, 999)) * SECOND,
+            exits_0_on_signal=self.chance(0.4),
+            fates=self.pick(FATES),
+        )
+        self.clock.say("the job:", *self.job, program)
+        self.shapes, self.world.kubernetes = SHAPES_WITH_A_JOB, Kubernetes(self.world, program, self._strike)
 
     def play(self, name):
         self.seed += ascii_lowercase[MOVES.index(name)]
         self._wait(self._pause())
         self.clock.say("MOVE", name)
         if self.chance(0.2):
-            self.start_jobs()
+            self.command_job() if self.job else self.start_jobs()
         if self.chance(0.1):
             self.lose_host()
         getattr(self, name)()
-        self.oracle.after_step()
+        self.world.after_step()
         user.status(self.world)
 
     def settle(self):
         """End the faults, and see that everything comes right."""
         self._wait(self._pause())
         self.clock.say("SETTLE")
+        self.is_settling = True
         self.world.fuses.clear()
         for process in self.clock.processes:
             process.fuse = None
@@ -95,7 +118,7 @@ class History:
         self.world.start(f"command {steps.__name__}", "command", user.command, steps, *arguments)
 
     def _plan(self, reservation=""):
-        return plan(self.pick(SHAPES), self.budget, reservation)
+        return plan(self.pick(self.shapes), self.budget, reservation, self.job)
 
     def _booking(self):
         bookings = sorted(self.oracle.bookings.values(), key=lambda one: one.start)
@@ -121,7 +144,7 @@ class History:
         self._command(user.schedule, asked, Series(cron, *CRONS[cron], duration, chosen), replace)
 
     def _reserved(self, shape, names, replace=None):
-        plans = {name: plan(shape, self.budget, name) for name in names}
+        plans = {name: plan(shape, self.budget, name, self.job) for name in names}
         times = self.cloud.reservations
         self.clock.say("reserved", shape, *(f"{name} {times[name][0]} {times[name][1]}" for name in names))
         asked = [
@@ -166,8 +189,8 @@ class History:
     def replace(self):
         if not (old := self._booking()):
             return self.schedule()
-        shape = old.plan.shape if self.chance(0.6) else self.pick(SHAPES)
-        chosen, replace = plan(shape, self.budget), old.id if self.chance(0.85) else None
+        shape = old.plan.shape if self.chance(0.6) else self.pick(self.shapes)
+        chosen, replace = plan(shape, self.budget, job=self.job), old.id if self.chance(0.85) else None
         if old.reservation and self.chance(0.8):
             chain = [one.reservation for one in self.oracle.bookings.values() if one.reservation]
             return self._reserved(shape, chain if self.chance(0.5) else [old.reservation], replace)
@@ -201,7 +224,7 @@ class History:
 
     @move
     def down(self):
-        self._command(user.down, self.chance(0.5))
+        self._command(user.down, self._plan(), self.chance(0.5))
 
     @move
     def backstop(self):
@@ -227,23 +250,45 @@ class History:
                 self.clock.at(self.clock.now + self.pick((10 * MINUTE, HOUR, 9 * DAY, 9 * DAY)), self._end_job, pool)
 
     def _end_job(self, pool):
-        if pool.pod:
+        if pool.pod and not isinstance(pool.pod, JobPod):
             self.world.upset()
             self.clock.say("the pod ends on", pool.name)
             pool.pod = None
+
+    def command_job(self):
+        if self.chance(0.1 if self.job[0] == "manual" else 0.3):
+            self._command(user.cancel_job, self._plan())
+        else:
+            self._command(user.submit_job, self._plan(), self.chance(0.5))
 
     @move
     def lose_host(self):
         """A host dies for good, or returns, or is replaced by GKE."""
         if pool := self._paid_pool():
-            self._lose_host(pool)
-            if self.chance(0.4):
-                self.clock.at(self.clock.now + self.pick((10, 90, 500)) * SECOND, self._return_host, pool)
+            self._strike(pool)
+
+    def _strike(self, pool):
+        if self.is_settling or pool.is_dying:
+            return
+        not_ready = self.clock.now + NOT_READY_AFTER * bool(self.job)
+        self._kill_host(pool)
+        self.clock.at(not_ready, self._lose_host, pool)
+        if self.chance(0.4):
+            self.clock.at(not_ready + self.pick((10, 90, 500)) * SECOND, self._return_host, pool)
+
+    def _kill_host(self, pool):
+        pool.is_dying = True
+        if self.job:
+            self.clock.say("a host dies in", pool.name)
+            self.world.kubernetes.kill_host(pool)
 
     def _lose_host(self, pool):
         self.world.upset()
         self.clock.say("a host is lost in", pool.name)
-        pool.lost_host = True
+        pool.lost_host, pool.is_dying = True, False
+        for process in self.clock.processes:
+            if isinstance(process, Keeper):
+                process.notice_node()
         if pool.pod and pool.slice.stem.startswith("tpu"):
             pool.pod.is_broken = True
 
@@ -300,6 +345,7 @@ class History:
         self.clock.say(name, "is now", start, end)
         for pool in self.cloud.pools.values() if end <= now else ():
             if pool.slice and pool.slice.reservation and pool.slice.reservation.name == name and pool.nodes:
+                self._kill_host(pool)
                 self._lose_host(pool)
         return None
 

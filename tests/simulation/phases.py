@@ -9,6 +9,7 @@ from hightide.windows.upkeep import HEARTBEAT
 from tests.simulation import effects
 from tests.simulation.clock import LOOK_EVERY, MINUTE, NEVER, SECOND, Doze, Failed, Process
 from tests.simulation.oracle import STAGE_BEFORE
+from tests.simulation.supervisor import Keeper
 
 IDLE_LOOKS = [minutes * MINUTE for minutes in (2, 8, 21, 42)]
 """When the watch looks at an unwell slice, after the last change. What falls due stays due, so a later look only delays
@@ -52,6 +53,8 @@ class Phase:
         self.checking = []
 
     def run(self):
+        if self.world.kubernetes and self.flow in ("watch", "drain"):
+            Keeper(self.world, self.process, self.id)
         while (window := self._window()) and not self.is_done:
             actions, observed = self._decide(window)
             has_noted = yield from self._note(actions, window.model_copy(), observed)

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from hightide.planning.workloads import units_of
 from hightide.spec.config import Config
 from hightide.spec.slices import Naming, slices
 from hightide.spec.window import Alerts, Repair, Window
@@ -14,16 +15,28 @@ POOLS = {
     "cpu": {"machine_type": "n2-standard-8", "nodes": 1},
 }
 SHAPES = [("tpu",), ("tpu",), ("tpu", "cpu"), ("gpu",), ("gpu", "cpu"), ("tpu-big",), ("tpu-big", "gpu")]
+SHAPES_WITH_A_JOB = [("tpu",), ("tpu",), ("tpu", "cpu")]
+JOBS = {
+    "on each slice": {},
+    "on all slices": {"slices": "all"},
+    "on one slice or two": {"slices": "all", "min_slices": 1, "checkpoints": "gs://example-bucket/run"},
+    "manual": {"slices": "all", "run": "manual"},
+}
 
 
 class Plan:
     """A configuration without its window's times."""
 
-    def __init__(self, shape, budget, reservation):
+    def __init__(self, shape, budget, reservation, job):
         pools = [{"name": name, **POOLS[name]} for name in shape]
         if reservation:
             pools[0]["reservation"] = reservation
         data = {"name": "sim", "project": "example-project", "zone": "us-east5-b", "pools": pools}
+        if job:
+            kind, restarts, stall_after = job
+            entry = {"name": "train", "run": "workload", "image": "trainer", "pool": "tpu", "restarts": restarts}
+            data["jobs"] = [entry | JOBS[kind] | {"stall_after": stall_after}]
+        self._units = {}
         self.shape, self.budget, self.config, self._paid = shape, budget, Config.model_validate(data), {}
         self.stems = [slice_.stem for slice_ in self.paid("")]
         self.shared = [name for name in shape if name == "cpu"]
@@ -36,11 +49,17 @@ class Plan:
             self._paid[suffix] = [one for one in slices(self.config, Naming(suffix)) if one.pool.is_paid_capacity]
         return self._paid[suffix]
 
+    def units(self, suffix):
+        if suffix not in self._units:
+            self._units[suffix] = units_of(self.config, self.paid(suffix))
+        return self._units[suffix]
+
     def during(self, **times):
         repair, alerts = Repair(grace=10 * MINUTE, budget=self.budget), Alerts(notify=["slack-webhook/ops"])
         return self.config.model_copy(update={"window": Window(repair=repair, alerts=alerts, **times)})
 
 
 @cache
-def plan(shape, budget, reservation=""):
-    return Plan(shape, budget, reservation)
+def plan(shape, budget, reservation="", job=None):
+    """`job` is a key of JOBS with the job's `restarts` and `stall_after`."""
+    return Plan(shape, budget, reservation, job)

@@ -25,6 +25,17 @@ AT_LEAST_IN_100_HISTORIES = {
     "runs lost": 3,
     "runs repeated": 3,
     "records lost": 10,
+    "jobs finished": 3,
+    "jobs resumed": 1,
+    "jobs cancelled": 3,
+    "jobs submitted or restarted": 10,
+    "jobs that exited 0 when stopped": 3,
+    "jobs stopped for its notice": 2,
+    "jobs stopped for more slices": 1,
+    "failures that must cost no restart": 10,
+    "alerts: job failed": 5,
+    "alerts: job hung": 1,
+    "races between supervisors": 3,
 }
 
 

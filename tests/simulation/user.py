@@ -8,10 +8,12 @@ from hightide.state.record import CLUSTER
 from hightide.state.record import USER as RECORDED_USER
 from hightide.windows import commands, scheduling
 from hightide.windows.health import judge
+from hightide.workloads import supervision
 from tests.simulation.clock import NEVER, SECOND, Failed
 from tests.simulation.effects import Tasks
 from tests.simulation.oracle import EITHER, USER, WINDOWS, Booking, require
 from tests.simulation.phases import Phase, close_overdue
+from tests.simulation.supervisor import PATIENCE, Supervisor
 
 
 def command(world, process, steps, *arguments):
@@ -202,7 +204,7 @@ def up(world, process, plan, config, no_window, evict):
         world.read().forget_slice(name)
         world.record.owners.pop(name, None)
         tasks.mark(name, "gone")
-    yield from tasks.bring_up()
+    yield from tasks.bring_up(attended=True)
 
 
 def _stop(world, booking, evict):
@@ -216,8 +218,10 @@ def _stop(world, booking, evict):
             series.skipped.add(booking.start)
 
 
-def down(world, process, evict):
+def down(world, process, plan, evict):
     yield from world.lock(process, urgent=True)
+    if evict or not _has_pods(world, world.cloud.pools):
+        yield from _as_recorded(world, plan).last_look([CLUSTER])
     cloud, now = world.cloud, world.clock.now
     change = _ask(
         world, commands.down, evict, cloud.labels(), now, refuse=lambda _: not evict and _has_pods(world, cloud.pools)
@@ -276,6 +280,44 @@ def repairs(world, _, pause):
         booking.paused = pause
         booking.repairs = booking.repairs if pause else {}
     yield from _match_runs(world)
+
+
+def _as_recorded(world, plan):
+    """Return a supervisor for the staged or open window, or else for the user's pools."""
+    record = world.read()
+    with_pools = (one for one in record.unfinished if record.pools_of(one.id) and one.state != "scheduled")
+    window = record.current_window(plan.config, world.clock.now) or next(with_pools, None)
+    return Supervisor(world, world.plans[window.config] if window else plan, window)
+
+
+def submit_job(world, _, plan, restart):
+    supervisor = _as_recorded(world, plan)
+    window = supervisor.window
+    if window and (window.state in ("draining", "closing") or world.clock.now >= window.drain_time):
+        raise Refused("the window starts no more jobs")
+    yield from supervisor.supervise(may_start=False)
+    world.clock.rouse()
+    for unit in supervisor.units:
+        job = world.read().jobs.get(unit.name)
+        world.jobs.submitted(unit.name, is_fresh=restart or bool(job and job.is_over))
+        supervision.submit(world.record, unit, world.clock.now, restart)
+    world.counts["jobs submitted or restarted"] += 1
+    yield SECOND
+    yield from supervisor.supervise(PATIENCE, may_start=not window or supervision.may_start_jobs(window))
+
+
+def cancel_job(world, _, plan):
+    supervisor, is_up = _as_recorded(world, plan), CLUSTER in world.cloud.pools
+    if is_up:
+        yield from supervisor.supervise(may_start=False)
+    world.clock.rouse()
+    for unit in supervisor.units:
+        supervision.cancel(world.read(), unit.name, unit.job.name, world.clock.now)
+        world.jobs.cancelled(unit.name)
+    world.counts["jobs cancelled"] += 1
+    yield SECOND
+    if is_up:
+        yield from supervisor.supervise(may_start=False)
 
 
 def status(world):

@@ -12,6 +12,7 @@ from hightide.windows.timetable import DEADLINE, Existing
 from tests.simulation import phases
 from tests.simulation.clock import HOUR, MINUTE, SECOND, Clock, Doze, Failed, Process
 from tests.simulation.cloud import Cloud
+from tests.simulation.job_oracle import JobOracle
 from tests.simulation.oracle import Oracle
 
 _existing = lru_cache(1000)(Existing)
@@ -34,9 +35,11 @@ class Run:
 class World:
     def __init__(self, seed):
         self.random, self.counts = Random(seed), Counter()
-        self.clock = Clock(lambda: self.oracle.as_time_passes(), lambda: self.oracle.after_step())
+        self.clock = Clock(self._as_time_passes, self.after_step)
         self.cloud = Cloud(self.clock, self.random)
-        self.oracle = Oracle(self)
+        self.oracle, self.jobs = Oracle(self), JobOracle(self)
+        self.kubernetes = None
+        """Set if the configurations have a job."""
         self.record, self.plans, self.runs = Record(), {}, {}
         self.holder, self.holder_is_urgent = None, False
         self.fuses = {}
@@ -45,6 +48,16 @@ class World:
         self.users_up = None
         """The tasks of the latest `up` without a window, which may still be creating pools."""
         self._next_revive = None
+
+    def _as_time_passes(self):
+        self.oracle.as_time_passes()
+        self.jobs.as_time_passes()
+
+    def after_step(self):
+        if self.kubernetes:
+            self.kubernetes.sync()
+            self.jobs.after_step()
+        self.oracle.after_step()
 
     def upset(self, hinders=False):
         self.clock.rouse()
@@ -187,6 +200,7 @@ class World:
         windows = {one.id: one.model_dump(mode="json", exclude=passing) for one in self.record.unfinished}
         kept = self.record.model_dump(mode="json", include={"format", "recurrences", "owners"})
         self.record = Record.model_validate(kept | {"windows": windows})
+        self.jobs.lose_record()
         for pool in self.cloud.pools.values():
             # Nobody can know any more that it passed.
             pool.passed_on = -1

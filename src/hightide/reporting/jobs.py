@@ -18,7 +18,8 @@ from hightide.windows.committing import as_recorded
 from hightide.windows.words import some
 from hightide.workloads.commands import chosen_units
 from hightide.workloads.observe import all_units, look_at
-from hightide.workloads.supervision import decide, doubt_at
+from hightide.workloads.seen import doubt_at
+from hightide.workloads.supervision import decide
 
 _WAIT_SECONDS = 10
 

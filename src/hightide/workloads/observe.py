@@ -23,7 +23,7 @@ from hightide.state.record import now
 from hightide.windows import observe
 from hightide.workloads.attempts import Progress
 from hightide.workloads.progress import latest_checkpoint, read_steps
-from hightide.workloads.supervision import Live, Look, Phase, Seen
+from hightide.workloads.seen import Live, Look, Phase, Seen
 
 T = TypeVar("T")
 PROGRESS_SECONDS = 4

@@ -4,106 +4,23 @@
 any run or command may ask them, without the lock.
 """
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from hightide.planning.workloads import Unit
 from hightide.state.jobs import Ending, JobAlert, JobRecord, JobState
-from hightide.state.record import USER, Record, WindowRecord
+from hightide.state.record import Record, WindowRecord
 from hightide.windows.actions import OPENING
-from hightide.windows.health import Health
 from hightide.windows.words import some
-from hightide.workloads import attempts
-from hightide.workloads.attempts import Progress
+from hightide.workloads import attempts, placement
+from hightide.workloads.seen import Live, Look, Seen
 
-HOST_LOSS_SHOWS_WITHIN = timedelta(minutes=2)
-"""The other hosts can abort a second after one has died, and Kubernetes calls its node NotReady a minute later."""
-WAIT_FOR_ALL = timedelta(minutes=20)
-"""How long after a window's start a job with `min_slices` waits for slices that are still on their way."""
 SHORT_GRACE = 10
 """Seconds for pods that cannot save, as a host is missing or they hang."""
 WINDOWS_KEPT = 10
+_NODES_UNKNOWN = "?"
 
-Phase = Literal["pending", "running", "suspended", "failed", "complete"]
 Order = Literal["create", "resume", "suspend", "delete", "hurry", "wait"]
-
-
-@dataclass(frozen=True)
-class Live:
-    """A Job or JobSet as it is in the cluster."""
-
-    uid: str
-    launch: int
-    phase: Phase
-    """`suspended` only if hightide suspended it. One that waits in the queue is `pending`."""
-    slices: Mapping[str, str]
-    settings: str
-    window: str
-    failures: int = 0
-    """Of its whole life, the one that ended it included."""
-    restarts_left: int = 0
-    failure: str = ""
-    obstacle: str = ""
-    has_pods: bool = False
-    """Whether any pod of it runs."""
-    is_disrupted: bool = False
-    """A pod of it has lost its node, or was evicted from it."""
-    has_finished_part: bool = False
-    """A Job of the JobSet is complete, and would not be resumed."""
-    evict_at: datetime | None = None
-    """The time in its pods' notice."""
-
-
-@dataclass(frozen=True)
-class Seen:
-    live: Live | None = None
-    is_foreign: bool = False
-    """Someone else's Job or JobSet has its name."""
-    stopping: int = 0
-    """The longest grace period, in seconds, among its pods that are being stopped on Ready nodes."""
-    has_leftovers: bool = False
-    """Jobs of an earlier JobSet of its name are still there."""
-    progress: Progress | None = None
-    """None if its first host has no pod that has started."""
-    checkpoint: int | None = None
-    """The latest committed step: -1 if there is none, and None if that is not known."""
-
-
-@dataclass(frozen=True)
-class Look:
-    """What holds for every job at one look."""
-
-    now: datetime
-    window: WindowRecord | None
-    healths: Mapping[str, Health]
-    units: Collection[str] = ()
-    """The names of all the configuration's Jobs and JobSets."""
-    busy: Collection[str] = ()
-    """The slices whose chips other pods hold."""
-    closing: Collection[str] = ()
-    """The Jobs and JobSets whose pools are about to be deleted."""
-    may_start: bool = True
-    attended: bool = False
-    """A user's `up` also starts a job again that was edited or has failed."""
-    evict: bool = False
-    speed: float = 1
-    edited: Collection[str] = ()
-    """The Jobs and JobSets in the cluster that differ from the configuration."""
-
-    @property
-    def window_id(self) -> str:
-        return self.window.id if self.window else ""
-
-    @property
-    def doubt(self) -> timedelta:
-        return doubt_at(self.speed)
-
-
-def doubt_at(speed: float) -> timedelta:
-    """Return for how long a failure may still turn out to be a lost host's doing."""
-    return max(HOST_LOSS_SHOWS_WITHIN / speed, timedelta(seconds=5))
 
 
 def may_start_jobs(window: WindowRecord) -> bool:
@@ -114,18 +31,25 @@ def may_start_jobs(window: WindowRecord) -> bool:
 def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | None:
     """Return the job's new record, or None for a manual job that was never submitted."""
     job = _recorded(record, unit, seen, look.now)
-    if job is None or _runs_elsewhere(record, job, unit, look):
+    if job is None:
+        return None
+    is_elsewhere = placement.runs_elsewhere(record, job, unit, look)
+    if is_elsewhere and not _may_take_over(record, job, unit, look):
         return job
     live = seen.live if seen.live and seen.live.launch == job.launch else None
     attempts.follow(job, seen.progress, seen.checkpoint, look.now)
+    if is_elsewhere and live and _is_doing_well(job, unit, live, seen, look):
+        return job
     if job.is_on:
         _follow(job, unit, live, seen, look)
-    elif job.state == "failed" and (loss := _loss(job, unit, look)) and _refund(job, look):
-        _stop(job, "suspended", loss, look.now, hurry=_lacks_a_host(job, look))
+    elif job.state in ("failed", "waiting") and placement.can_see_slices(job, look):
+        loss = placement.loss_of(job, unit, look)
+        if loss and _refund(job, look):
+            _stop(job, "suspended", loss, look.now, hurry=placement.lacks_a_host(job, look))
     if job.is_on and live:
         attempts.begin(job, seen.progress, seen.checkpoint, look.window_id, look.now)
     if not _is_ending(unit, look) and look.may_start:
-        _renew(job, unit, live, look)
+        _renew(record, job, unit, live, look)
         if job.is_on and live and unit.job.min_slices:
             _grow(record, job, unit, live, seen, look)
         if not (job.is_on or job.is_over):
@@ -136,7 +60,7 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
 def orders(record: Record, unit: Unit, seen: Seen, look: Look) -> list[Order]:
     """List what makes the cluster match the job's record. `wait` stands for what can be ordered only in a moment."""
     job, live = record.jobs.get(unit.name), seen.live
-    if job is None or seen.is_foreign or _runs_elsewhere(record, job, unit, look):
+    if job is None or seen.is_foreign or placement.runs_elsewhere(record, job, unit, look):
         return []
     hurry: list[Order] = ["hurry"] if job.hurry and seen.stopping > SHORT_GRACE else []
     if live and (live.launch != job.launch or job.state == "cancelled"):
@@ -171,16 +95,30 @@ def _recorded(record: Record, unit: Unit, seen: Seen, now: datetime) -> JobRecor
     if live and (job is None or live.launch > job.launch):
         job = JobRecord(job=unit.job.name, since=now, is_on=True, launch=live.launch, windows=[live.window])
         job.slices, job.settings = dict(live.slices), live.settings or unit.settings
+        if live.phase in ("running", "complete") and not live.is_disrupted and unit.is_jobset:
+            # A JobSet that was resumed after a repair still names the nodes that it was made for.
+            job.slices = dict.fromkeys(job.slices, _NODES_UNKNOWN)
         return job
     if job is None:
         return JobRecord(job=unit.job.name, since=now) if unit.job.run == "workload" else None
     return job.model_copy(deep=True)
 
 
-def _runs_elsewhere(record: Record, job: JobRecord, unit: Unit, look: Look) -> bool:
-    """Return whether it runs on the pools of another window, or of the user, whose runs look after it."""
-    others = job.slices.keys() & record.owners.keys() - {slice_.name for slice_ in unit.slices}
-    return job.is_on and any(record.owner_of(name) != (look.window_id or USER) for name in others)
+def _may_take_over(record: Record, job: JobRecord, unit: Unit, look: Look) -> bool:
+    """Nobody watches pools outside an open window, and a job that is stuck there must not leave this one idle."""
+    owners = (record.windows.get(record.owner_of(name)) for name in job.slices)
+    if look.window is None or any(owner and owner.is_under_way(look.now) for owner in owners):
+        return False
+    may_start = look.may_start and not _is_ending(unit, look)
+    return may_start and placement.slices_to_start_on(record, job, unit, look) is not None
+
+
+def _is_doing_well(job: JobRecord, unit: Unit, live: Live, seen: Seen, look: Look) -> bool:
+    """Return whether a job on pools that nobody watches has finished there, or is making steps."""
+    if live.phase != "running":
+        return live.phase == "complete" and not live.evict_at
+    attempts.begin(job, seen.progress, seen.checkpoint, job.windows[-1], look.now)
+    return not attempts.is_stalled(job, unit.job.stall_after, look.now)
 
 
 def _is_ending(unit: Unit, look: Look) -> bool:
@@ -192,7 +130,10 @@ def _is_ending(unit: Unit, look: Look) -> bool:
 
 def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Look) -> None:
     """Bring the record of a job that is on up to date, and turn it off if it has ended or cannot go on."""
-    now, loss = look.now, _loss(job, unit, look, is_running=bool(live and live.phase == "running"))
+    if _NODES_UNKNOWN in job.slices.values() and placement.can_see_slices(job, look):
+        job.slices = {name: look.healths[name].facts.basis for name in job.slices}
+    is_complete = bool(live and live.phase == "complete")
+    now, loss = look.now, placement.loss_of(job, unit, look, is_complete or bool(live and live.phase == "running"))
     if look.window_id not in job.windows and not (loss or _is_ending(unit, look)) and live and live.has_pods:
         # A window has taken over the pools that it runs on.
         job.windows = [*job.windows, look.window_id][-WINDOWS_KEPT:]
@@ -201,13 +142,17 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
     if loss or has_notice or (live and live.is_disrupted):
         _refund(job, look, "notice" if has_notice else "lost")
     job.obstacle = _note_obstacle(job, live.obstacle if live else "", now)
-    if live and live.phase == "complete" and not (has_notice or _is_evicted(unit, look)):
-        _stop(job, "succeeded", "", now, "finished")
+    if is_complete and not (has_notice or loss or _may_have_been_stopped(job, unit, seen, look)):
+        # A pool that is being deleted signals its pods too, so the verdict waits until the pools can be read.
+        if placement.can_see_slices(job, look):
+            _stop(job, "succeeded", "", now, "finished")
     elif unit.name in look.closing or _is_evicted(unit, look) or _has_left(live, now):
         _stop(job, "suspended", "its window has ended" if look.window else "its cluster is gone", now, "notice")
     elif loss:
         # Pods that a cordon drives out can still save.
-        _stop(job, "suspended", loss, now, "lost", hurry=_lacks_a_host(job, look))
+        _stop(job, "suspended", loss, now, "lost", hurry=placement.lacks_a_host(job, look))
+    elif is_complete:
+        _stop(job, "suspended", "it may have ended on its notice", now, "notice")
     elif live is None:
         if job.settings != unit.settings or _is_ending(unit, look):
             _stop(job, "waiting", "", now)
@@ -221,6 +166,17 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
         is_running = live.phase == "running"
         _enter(job, "running" if is_running else "waiting", "" if is_running else "its pods have not all started", now)
         job.hurry = job.hurry and not is_running
+
+
+def _may_have_been_stopped(job: JobRecord, unit: Unit, seen: Seen, look: Look) -> bool:
+    """Return whether a job that exited 0, and shows no notice, may have had one. In doubt it is better run again."""
+    pod, window = seen.progress, look.window
+    if pod is None or pod.ended is None or pod.is_stopping:
+        # The notice has gone with the pods.
+        return unit.name in look.closing or _is_evicted(unit, look) or look.window_id not in job.windows
+    # A drain that is undone takes its notice back, but the program may have read it by then.
+    undone = [time for name, time in window.wanted_since.items() if name in job.slices] if window else []
+    return bool(window and any(pod.began < time <= pod.ended < time + window.terms.drain_before for time in undone))
 
 
 def _must_be_made_anew(job: JobRecord, unit: Unit, live: Live) -> bool:
@@ -265,24 +221,6 @@ def _has_left(live: Live | None, now: datetime) -> bool:
     return bool(live and live.evict_at and (now >= live.evict_at or live.phase in ("complete", "failed")))
 
 
-def _loss(job: JobRecord, unit: Unit, look: Look, is_running: bool = False) -> str:
-    """Say which of its slices it cannot run on any more. Pods that run go on while their nodes are there."""
-    for name, basis in job.slices.items():
-        health = look.healths.get(name)
-        if health is None:
-            return f"{name} is no longer one of its slices"
-        if health.state == "unknown" or not unit.needs_checked_nodes:
-            continue
-        if health.facts.basis != basis or health.facts.missing or not (is_running or health.state == "ready"):
-            return f"{name}: {health.reason or 'its nodes were replaced'}"
-    return ""
-
-
-def _lacks_a_host(job: JobRecord, look: Look) -> bool:
-    facts = {name: health.facts for name, health in look.healths.items() if health.state != "unknown"}
-    return any(facts[name].missing or facts[name].basis != job.slices[name] for name in facts.keys() & job.slices)
-
-
 def _fail(job: JobRecord, unit: Unit, why: str, look: Look, ending: Ending = "failed") -> None:
     if len(job.failures) <= unit.job.restarts:
         _stop(job, "waiting", why, look.now, ending, hurry=ending == "hung")
@@ -301,9 +239,9 @@ def _hang(job: JobRecord, unit: Unit, look: Look) -> None:
     job.alert = job.alert or JobAlert(kind="job hung", text=f"{why}, and is restarted", due=look.now)
 
 
-def _renew(job: JobRecord, unit: Unit, live: Live | None, look: Look) -> None:
+def _renew(record: Record, job: JobRecord, unit: Unit, live: Live | None, look: Look) -> None:
     """Give a job a fresh start where a new window, an edit or a user's `up` calls for one."""
-    now, is_new_window = look.now, bool(job.windows) and look.window_id not in job.windows
+    now, is_new_window = look.now, _is_new_window(record, job, unit, look)
     is_edited = unit.name in look.edited if live else bool(job.settings) and job.settings != unit.settings
     if not job.is_over:
         may_replace = look.attended and (look.evict or not (live and live.has_pods))
@@ -316,28 +254,29 @@ def _renew(job: JobRecord, unit: Unit, live: Live | None, look: Look) -> None:
         is_repeated = is_new_window and (job.state == "failed" or not unit.is_jobset)
         is_gone = look.attended and live is None and job.state == "succeeded" and not unit.is_jobset
         is_retried = job.state == "failed" and (
-            look.attended or (not unit.is_jobset and _has_new_nodes(job, unit, look))
+            look.attended or (not unit.is_jobset and placement.has_new_nodes(job, unit, look))
         )
         if is_repeated or is_gone or is_retried or (is_edited and (look.attended or is_new_window)):
             _reset(job, "", now)
 
 
-def _has_new_nodes(job: JobRecord, unit: Unit, look: Look) -> bool:
-    healths = ((look.healths.get(name), basis) for name, basis in job.slices.items())
-    return unit.needs_checked_nodes and any(
-        health and health.state == "ready" and health.facts.basis != basis for health, basis in healths
-    )
+def _is_new_window(record: Record, job: JobRecord, unit: Unit, look: Look) -> bool:
+    """An earlier window that is still open would use the fresh start itself, unless this one can run the job now."""
+    if not job.windows or look.window_id in job.windows:
+        return False
+    has_rival = any(window.id in job.windows and look.now < window.drain_time for window in record.unfinished)
+    return not has_rival or placement.slices_to_start_on(record, job, unit, look) is not None
 
 
 def _start(record: Record, job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Look) -> None:
     """Turn a job on, if it has its slices. It is resumed if nothing has changed, and otherwise made anew."""
-    chosen = free_slices(record, job, unit, look)[: unit.most]
     if seen.is_foreign:
         job.obstacle = _note_obstacle(job, "its name is taken by one that hightide did not start", look.now)
         return
-    if len(chosen) < unit.least or (len(chosen) < unit.most and _are_more_coming(job, unit, look)):
-        lacking = [slice_.name for slice_ in unit.slices if slice_.name not in chosen]
-        in_use = any(_is_validated(record, name, unit, look) for name in lacking)
+    if (chosen := placement.slices_to_start_on(record, job, unit, look)) is None:
+        free = placement.free_slices(record, job, unit, look)
+        lacking = [slice_.name for slice_ in unit.slices if slice_.name not in free]
+        in_use = any(placement.is_validated(record, name, unit, look) for name in lacking)
         if job.state != "suspended" or in_use or look.window_id not in job.windows:
             job.detail = f"it waits for {some(lacking)}" + ", where other pods hold chips" * in_use
         return
@@ -358,36 +297,9 @@ def _start(record: Record, job: JobRecord, unit: Unit, live: Live | None, seen: 
     _enter(job, "waiting", "its pods have not all started", look.now)
 
 
-def free_slices(record: Record, job: JobRecord, unit: Unit, look: Look) -> list[str]:
-    """List the validated slices that the job may take, those that it has first."""
-    others = (other for name, other in record.jobs.items() if name != unit.name and name in look.units)
-    taken = {name for other in others if other.is_on or other.state == "suspended" for name in other.slices}
-    names = [slice_.name for slice_ in unit.slices if _is_validated(record, slice_.name, unit, look)]
-    free = [name for name in names if not unit.is_jobset or (name not in look.busy and name not in taken)]
-    return sorted(free, key=lambda name: name not in job.slices)
-
-
-def _is_validated(record: Record, name: str, unit: Unit, look: Look) -> bool:
-    health, verdict = look.healths[name], record.verdicts.get(f"slice/{name}")
-    if unit.needs_checked_nodes:
-        return health.state == "ready" and name in record.released
-    is_there = health.facts.pool != "absent" and health.state not in ("draining", "unknown")
-    return is_there and verdict is not None and not verdict.failed
-
-
-def _are_more_coming(job: JobRecord, unit: Unit, look: Look) -> bool:
-    """A job that started small would have to wait for a checkpoint to take the slices that came a moment later."""
-    window = look.window
-    if look.attended or window is None or window.id in job.windows:
-        return False
-    healths = (look.healths[slice_.name] for slice_ in unit.slices)
-    is_early = look.now < window.open_time + max(WAIT_FOR_ALL / look.speed, timedelta(minutes=2))
-    return is_early and any(one.state in ("starting", "unchecked") or one.cause == "empty" for one in healths)
-
-
 def _grow(record: Record, job: JobRecord, unit: Unit, live: Live, seen: Seen, look: Look) -> None:
     """Stop a job that could have more slices, once it has committed a step since they became free."""
-    if len(free_slices(record, job, unit, look)[: unit.most]) <= len(job.slices):
+    if len(placement.free_slices(record, job, unit, look)) <= len(job.slices):
         job.grow_after = None
     elif not live.has_pods or (None not in (job.grow_after, seen.checkpoint) and job.grow_after != seen.checkpoint):
         _stop(job, "waiting", "it takes more slices", look.now, "grown")
