@@ -18,7 +18,7 @@ from typing import Annotated
 import psutil
 import typer
 
-from benchmarks import isolation, race, scale, staged, start, tofu
+from benchmarks import goodput, isolation, race, scale, staged, start, tofu
 from benchmarks.bench import CHECK_SECONDS, DURATIONS, Bench
 from benchmarks.chart import chart
 from benchmarks.isolation import BenchmarkError
@@ -35,6 +35,7 @@ CASES: dict[str, Callable[[Bench], Measured]] = {
     "64x16": partial(scale.scale, slices=64, hosts=16),
     "256x2": partial(scale.scale, slices=256, hosts=2),
     "up-and-down": race.up_and_down,
+    "goodput": lambda _: goodput.goodput(),
 }
 _HEADLINE = ("floor_s", "hightide_s", "tofu_default_s", "tofu_tuned_s")
 
@@ -63,8 +64,7 @@ def main(
             results[name] = figures | {"targets": [target.as_json for target in targets], "measured": when}
             _write(results, file)
             for target in targets:
-                verdict = "met" if target.is_met else "MISSED"
-                print(f"{verdict:7}{name}, {target.name}: {target.found:.6g}, at most {target.most:.6g}", flush=True)
+                print(target.verdict(name), flush=True)
     print(f"The cloud's durations were simulated. See {file}.")
 
 
