@@ -27,7 +27,7 @@ from hightide.spec.software import Job
 from hightide.spec.values import Json
 from hightide.state.record import Check
 
-NO_OPERATOR = "no operator runs in the sandbox"
+NO_OPERATOR = "KubeRay does not run in the sandbox"
 _REPLICA_LABELS = ("ray.io/worker-group-replica-name", "replicaIndex")
 
 
@@ -73,8 +73,6 @@ async def check_job(runner: Runner, job: Job, on: Slice | None) -> Check:
 
 async def check_queue(runner: Runner) -> Check:
     """The job is created suspended, so it runs only if Kueue admits it."""
-    if not runner.cloud.connection.runs_operators:
-        return skipped("queue", LOCAL_QUEUE, NO_OPERATOR)
     config, size = runner.config, {"cpu": "100m", "memory": "64Mi"}
     container = {
         "image": image_of(config, config.checks, "fio_image"),
@@ -83,7 +81,8 @@ async def check_queue(runner: Runner) -> Check:
     }
     queued = {"metadata": {"labels": {QUEUE_LABEL: LOCAL_QUEUE}}, "spec": {"suspend": True}}
     template = pod_template(config, container, config.cluster.system_pool.as_pool())
-    return (await runner.run("queue", LOCAL_QUEUE, template, job_fields=queued)).as_check()
+    check = (await runner.run("queue", LOCAL_QUEUE, template, job_fields=queued)).as_check()
+    return check.model_copy(update={"simulated": runner.cloud.connection.simulated})
 
 
 def webhook_probe(config: Config, pool: Pool) -> Json:

@@ -32,7 +32,7 @@ class Connection:
     has_internet: bool = True
     """Whether hosts beyond loopback may be reached, through the environment's proxy if it names one."""
     runs_operators: bool = True
-    """Whether Kueue, KubeRay and the like run once they are installed."""
+    """Whether the operators' own programs run once they are installed, rather than stand-ins or nothing."""
     volume_remark: str = ""
     """Added to a volume's figures."""
     connect_command: Callable[[Config], str] = _get_credentials_command

@@ -91,14 +91,14 @@ class Unit:
         if live.settings == self.settings:
             return []
         job, pod = self.job, live.template
-        old = _container(pod) | {"command": users_command(_container(pod).get("command", []))}
-        new: Json = {"command": []} | _container(job_template(self.config, job, next(iter(self.slices), None)))
+        old: Json = _container(pod) | {"command": users_command(_container(pod).get("command", []))}
+        new = _container(job_template(self.config, job, next(iter(self.slices), None)))
         edits = [
             Difference(key, masked(old.get(key)), masked(new.get(key)))
             for key in ("image", "command")
-            if old.get(key) != new.get(key)
+            if (old.get(key) or None) != new.get(key)
         ]
-        had = {one["name"]: one for one in old.get("env", [])}
+        had = {one["name"]: one for one in _container(pod).get("env", [])}
         # A Job keeps running if a variable that it holds in clear has since moved to its Secret.
         if any(
             one["name"] not in had or ("value" in one and one["value"] != had[one["name"]].get("value", ""))

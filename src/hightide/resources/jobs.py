@@ -93,7 +93,8 @@ def grace_of(config: Config) -> timedelta:
 
 @cache
 def _wrapper() -> list[str]:
-    script = resources.files(__package__).joinpath("forward_signal.sh").read_text()
+    lines = resources.files(__package__).joinpath("forward_signal.sh").read_text().splitlines()
+    script = "\n".join(line for line in lines if line and not line.lstrip().startswith("#"))
     # The kubelet expands $(NAME) in a command, and reads $$ as $.
     return [SHELL, "-c", script.replace("$", "$$"), "hightide"]
 

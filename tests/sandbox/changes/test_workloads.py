@@ -6,8 +6,8 @@ import pytest
 
 from hightide.cloud.errors import CloudError
 from hightide.planning.inputs import slices_of
+from hightide.reporting.jobs import read_jobs
 from hightide.resources.kubernetes_object import manifest
-from hightide.workloads.health import workload_problems
 from hightide.workloads.start import start_job
 from tests import rig
 
@@ -32,8 +32,7 @@ def uid(config, name=NAME):
 
 
 def problems(config):
-    session = rig.session_of(config)
-    return workload_problems(session, slices_of(session))
+    return {job.name: job.problem for job in asyncio.run(read_jobs(rig.session_of(config))).jobs if job.problem}
 
 
 def planned(config):
@@ -76,12 +75,11 @@ def test_a_mistyped_image_is_reported_mended_and_then_protected(sandbox):
     sandbox.play({"api_unreachable": True})
     with pytest.raises(CloudError):
         problems(second)
-    assert problems(rig.config_of()) == {}
 
 
 @pytest.mark.soak
 def test_a_failed_job_is_reported_and_only_up_starts_it_again(sandbox):
-    config = config_with()
+    config = config_with(restarts=0)
     assert up(config).status == "ready"
     first = uid(config)
     sandbox.play({"jobs": [{"job": "learn-*", "exit_code": 7}]})

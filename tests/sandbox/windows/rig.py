@@ -17,6 +17,7 @@ from hightide.windows.committing import as_up_would, commit, occasions
 from hightide.windows.observe import pool_labels
 from hightide.windows.phase import WindowRun
 from hightide.windows.scheduling import Request, schedule
+from hightide.workloads.keeper import Keeper
 from tests.rig import (
     SLICE,
     config_of,
@@ -146,6 +147,9 @@ class Window:
             if await look(phase):
                 await repair(phase)
                 await look(phase)
+            keeper = Keeper(phase)
+            while await keeper.look():
+                await asyncio.sleep(0.2)
 
         self.run(turn)
 

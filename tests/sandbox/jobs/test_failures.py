@@ -1,0 +1,72 @@
+"""A program that fails or hangs is restarted, with or without a worker, and then people are told."""
+
+import pytest
+
+from tests.rig import eventually, kubernetes_of, status, up
+from tests.sandbox.changes.test_secret_references import add_version
+from tests.sandbox.jobs import rig
+from tests.sandbox.jobs.rig import JOB, PER_SLICE, becomes, jobs_of, jobset_of, pods_of, tell, training, trains
+from tests.sandbox.windows.rig import ONE, opened
+
+SECRET = "projects/example-project/secrets/hf"
+
+
+def test_with_no_worker_it_is_restarted_and_the_next_worker_alerts_with_the_log(sandbox):
+    add_version("hf", b"hf_abcdefghijklmnop")
+    config = training(sandbox, JOB | {"restarts": 2, "secrets": {"HF_TOKEN": SECRET}})
+    window = opened(config)
+    kubernetes_of(config).delete(pods_of(config)[0])
+    eventually(lambda: [(job.state, job.restarts) for job in jobs_of(config)] == [("running", 1)])
+    tell(config, "crash")
+    eventually(lambda: jobset_of(config)["status"].get("terminalState") == "Failed")
+    found = status(config)
+    assert (found.status, found.jobs[0].state, found.jobs[0].restarts) == ("degraded", "failed", 2)
+    window.look_until(lambda: "job failed" in window.alert_kinds)
+    window.look()
+    assert window.alert_kinds == ["ready", "job failed"]
+    text = window.alerts[-1][1]
+    assert "after 2 restarts" in text and "exited with status 1" in text and "the loss is NaN" in text
+    assert "hf_abc" not in text + rig.recorded(config).model_dump_json()
+
+    tell(config, "crash", on=False)
+    assert up(config, skip_preflight=True).status == "ready"
+    assert [(job.state, job.restarts) for job in jobs_of(config)] == [("running", 0)]
+
+
+def test_a_hang_is_restarted_and_alerts_and_the_last_one_stops_the_job(sandbox):
+    config = training(sandbox, JOB | {"stall_after": "6s", "restarts": 1}, pools=ONE)
+    window = opened(config)
+    with rig.watching(window):
+        first = trains(config)
+        eventually(lambda: rig.recorded(config).step > first.step + 80)
+        assert window.alert_kinds == ["ready"]
+        tell(config, "hang")
+        job = becomes(config, "failed")
+        eventually(lambda: "job failed" in window.alert_kinds and not pods_of(config))
+    assert window.alert_kinds == ["ready", "job hung", "job failed"]
+    assert "completed step" in window.alerts[1][1]
+    assert ([attempt.ending for attempt in job.attempts], job.restarts) == (["hung", "hung"], 1)
+
+
+def test_the_pods_of_a_job_on_one_slice_are_restarted_together(sandbox):
+    config = training(sandbox, PER_SLICE | {"restarts": 1}, pools=ONE)
+    window = opened(config)
+    with rig.watching(window):
+        trains(config, "learn-train-0")
+        tell(config, "crash")
+        eventually(lambda: "job failed" in window.alert_kinds)
+    job = rig.recorded(config, "learn-train-0")
+    assert (job.state, job.launch, job.restarts) == ("failed", 2, 1)
+    assert "the loss is NaN" in window.alerts[-1][1]
+
+
+@pytest.mark.soak
+def test_with_no_worker_kubernetes_restarts_the_pod_of_a_job_on_one_slice(sandbox):
+    config = training(sandbox, PER_SLICE, pools=ONE)
+    window = opened(config)
+    victim = pods_of(config)[0]
+    kubernetes_of(config).delete(victim)
+    eventually(lambda: [(job.state, job.restarts) for job in jobs_of(config)] == [("running", 1)])
+    running = {pod["metadata"]["uid"] for pod in pods_of(config) if pod["status"]["phase"] == "Running"}
+    window.look()
+    assert running <= {pod["metadata"]["uid"] for pod in pods_of(config) if "deletionTimestamp" not in pod["metadata"]}
