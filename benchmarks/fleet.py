@@ -36,6 +36,8 @@ class Failure:
     slice: int
     returns_after: float | None
     """How long its node stays NotReady, if it comes back by itself."""
+    since_checkpoint: float
+    """It is drawn with the failure, so that no contender is luckier with its checkpoints than another."""
 
 
 def failures(assumed: Assumptions, slices: int, seed: int) -> list[Failure]:
@@ -45,7 +47,8 @@ def failures(assumed: Assumptions, slices: int, seed: int) -> list[Failure]:
     time = random.expovariate(rate)
     while time < assumed.days * DAY:
         slice_, luck, absence = random.randrange(slices), random.random(), random.uniform(10, assumed.returns_within)
-        drawn.append(Failure(time, slice_, absence if luck < assumed.share_that_returns else None))
+        returns_after = absence if luck < assumed.share_that_returns else None
+        drawn.append(Failure(time, slice_, returns_after, random.uniform(0, assumed.checkpoint_every)))
         time += random.expovariate(rate)
     return drawn
 
@@ -89,18 +92,20 @@ class Fleet:
             self.now, _, then = heapq.heappop(self._events)
             then()
         self.now = end
-        self.stop_job(saves=True)
+        self.stop_job()
         return (len(self.pools) * end - self._kept) * HOSTS * CHIPS_PER_HOST / HOUR
 
     def start_job(self, slices: Collection[int]) -> None:
         if all(self.pools[index].works for index in slices):
             self.training_on, self._first_step = slices, self.now + self.assumed.start
 
-    def stop_job(self, saves: bool) -> None:
-        """Keep the work up to the last checkpoint, or all of it if the job can save."""
-        trained, every = self._trained, self.assumed.checkpoint_every
-        self._kept += len(self.training_on) * (trained if saves else trained // every * every)
-        self._commits, self.training_on = self.commits + saves, ()
+    def stop_job(self, failure: Failure | None = None) -> None:
+        """Keep all the job's work, or after a failure the work up to its last checkpoint."""
+        kept = self._trained
+        if failure:
+            kept = kept - failure.since_checkpoint if kept >= self.assumed.checkpoint_every else 0
+        self._kept += len(self.training_on) * kept
+        self._commits, self.training_on = self.commits, ()
 
     @property
     def commits(self) -> int:
@@ -139,7 +144,7 @@ class Fleet:
         if pool.works:
             pool.failure = failure
             if failure.slice in self.training_on:
-                self.stop_job(saves=False)
+                self.stop_job(failure)
             self.after(self.assumed.not_ready_after, partial(self._turn_not_ready, pool, failure))
 
     def _turn_not_ready(self, pool: Pool, failure: Failure) -> None:

@@ -23,9 +23,8 @@ from hightide.spec.values import Json
 from hightide.spec.window import Repair
 
 MOST_OF_IDEAL = 1.15
-MONTHS = {4: 100, 64: 3}
+MONTHS = {4: 50, 64: 3}
 """By the number of slices."""
-MONTHS_IN_A_SWEEP = 30
 GRACES = (0, 1, 2, 5, 10, 20)
 USUAL = Assumptions()
 RETURNS = {
@@ -38,6 +37,7 @@ RETURNS = {
 OTHER_TIMES = {
     "a job that starts in 1 min and saves every minute": replace(USUAL, start=MINUTE, checkpoint_every=MINUTE),
     "pools that take 10 min to delete and to create": replace(USUAL, deletion=10 * MINUTE, creation=10 * MINUTE),
+    "a check that takes no time": replace(USUAL, check=0),
     "a check of 3 min": replace(USUAL, check=3 * MINUTE),
 }
 
@@ -101,7 +101,7 @@ def _row(losses: list[float], ideals: list[float], paid: float) -> Json:
 
 def _of_ideal(contender: Contender, assumed: Assumptions) -> float:
     """Return the loss on four slices, as a multiple of the ideal operator's."""
-    seeds = range(MONTHS_IN_A_SWEEP)
+    seeds = range(MONTHS[4])
     loss, ideal = (sum(lost(one, assumed, 4, seed) for seed in seeds) for one in (contender, with_ideal_operator))
     return loss / ideal
 

@@ -195,7 +195,7 @@ class Keeper:
         if live and order in ("suspend", "delete"):
             if live.has_pods:
                 self._pods_end = fleet.now + (fleet.assumed.save if fleet.training_on else SHORT_GRACE)
-                fleet.stop_job(saves=True)
+                fleet.stop_job()
             self._live = replace(live, phase="suspended", has_pods=False) if order == "suspend" else None
         elif order in ("create", "resume"):
             self._live = Live(str(job.launch), job.launch, "running", job.slices, job.settings, job.windows[-1])

@@ -68,6 +68,7 @@ class Truth:
     workload: object
     commands: int
     failures: list
+    has_pods: bool = False
     is_training: bool = False
     is_hung: bool = False
     is_here: bool = False
@@ -171,6 +172,7 @@ class JobOracle:
             launch, has_lost = self.launches[workload], self._has_lost(workload)
             truth.is_here = workload.slices.keys() <= look.healths.keys()
             truth.is_training, truth.is_hung = workload.is_training, workload.is_hung
+            truth.has_pods = bool(workload.pods)
             cordons = (self.cloud.pools[name].cordon for name in workload.slices)
             is_drained = not has_lost and not workload.training_since and "ours" in cordons
             truth.shows_loss = truth.is_here and (has_lost or is_drained) and "gke" not in self.cloud.faults
@@ -193,7 +195,8 @@ class JobOracle:
         self._follow_failures(truth, story)
         if truth.workload and (not job.is_on or job.launch != truth.workload.launch):
             self._check_stop(truth, story)
-        self._follow_fresh_starts(truth, story, job.is_on and job.launch != (before.launch if before else None), job)
+        known = [one.launch for one in (before, truth.workload) if one]
+        self._follow_fresh_starts(truth, story, is_launched=job.is_on and job.launch not in known)
         causes = [failure.cause for failure in story.failures]
         require(len(job.failures) <= len(causes), 10, name, "is charged", len(job.failures), "restarts for", causes)
 
@@ -216,21 +219,27 @@ class JobOracle:
                 failure.is_sure, failure.seen = True, truth.look.now
         launch.is_condemned = True
 
-    def _follow_fresh_starts(self, truth, story, is_launched, job):
+    def _follow_fresh_starts(self, truth, story, is_launched):
         """A job has all its restarts again in a new window, after `up`, and if it is one slice's, on new nodes."""
         unit, look, workload = truth.unit, truth.look, truth.workload
         is_new_window = is_launched and look.window_id not in story.launched_in
         has_new_nodes = not unit.is_jobset and any(self._has_lost(one.workload) for one in story.failures)
-        if is_new_window and look.window_id not in story.windows and (not workload or workload.launch != job.launch):
+        is_first_look = look.window_id not in story.windows
+        is_taken_over = is_first_look and truth.is_here and truth.has_pods
+        if is_new_window and is_first_look and not is_taken_over:
             story.failures = []
-        if is_new_window or ((look.attended or has_new_nodes) and len(story.failures) > unit.job.restarts):
+        if (
+            is_new_window
+            or is_taken_over
+            or ((look.attended or has_new_nodes) and len(story.failures) > unit.job.restarts)
+        ):
             for failure in story.failures:
                 failure.is_sure = False
         if not unit.is_jobset and (is_new_window or (look.attended and not workload)):
             story.is_known_finished, story.is_cancelled = False, story.is_cancelled and not is_new_window
         if is_launched:
             story.launched_in.add(look.window_id)
-        if is_launched or (truth.is_here and workload.pods):
+        if is_launched or is_taken_over:
             story.windows.add(look.window_id)
 
     def check_start(self, workload, pool):

@@ -56,9 +56,9 @@ def _same_moves_everywhere():
 
 
 @_same_moves_everywhere()
-def simulate(histories, first_number):
-    """Play at least this many histories, and count what happened in them."""
-    counts, failures, numbers = Counter(), [], count(first_number)
+def simulate(histories, first_number, step=1):
+    """Play at least this many histories, and count what happened in them. Those with odd numbers have a job."""
+    counts, failures, numbers = Counter(), [], count(first_number, step)
     while (missing := histories - counts["histories"]) > 0:
         options = settings(
             max_examples=min(missing, 25),

@@ -1,4 +1,4 @@
-"""The seven invariants, judged by what the user asked for and what happened in the cloud.
+"""Invariants 1 to 7, on windows, judged by what the user asked for and what happened in the cloud.
 
 Of the record it reads only the claim that a window is closed. Window ids are handles, as they are to a user.
 """
@@ -69,6 +69,8 @@ class Booking:
     has_opened: bool = False
     was_due: bool = False
     """Its time to stage had come before its reservation moved, so it may have inherited the cluster."""
+    has_runs: bool = True
+    """An occurrence that `down --overdue` booked has none until a worker is back, so the server cannot alert for it."""
     paused: bool = False
     repairs: dict = field(default_factory=dict)
     unusable: dict = field(default_factory=dict)
@@ -123,7 +125,7 @@ class Oracle:
         series = next((one for one in self.series if one.has(start) and one not in taken), None)
         require(series, 7, "window", window_id, "is booked, and no recurrence calls for it")
         end = start + series.duration
-        self.bookings[window_id] = Booking(window_id, start, end, self.clock.now, series.plan, series)
+        self.bookings[window_id] = Booking(window_id, start, end, self.clock.now, series.plan, series, has_runs=False)
         self.world.counts["occurrences booked by a run"] += 1
 
     def after_step(self):
@@ -169,7 +171,7 @@ class Oracle:
             require(booking.told.get("", EPOCH) >= ended, 1, "the machines of", booking, "outlive it with no alert")
 
     def _check_unusable(self, booking, stem, since, now):
-        if now - max(since, self.guarded) > ALERT_WITHIN:
+        if booking.has_runs and now - max(since, self.guarded) > ALERT_WITHIN:
             has_told = self._has_told(booking, stem, since)
             require(has_told, 4, stem, "of", booking, "is unusable since", since, "with no alert")
         if now - since > REPAIR_WITHIN and self.is_calm_for(REPAIR_WITHIN):
@@ -269,6 +271,8 @@ class Oracle:
             ]
             require(booked, 7, "the occurrence of", series.cron, "at", start, "has no runs")
         for booking in self.bookings.values():
+            if not booking.has_runs:
+                booking.has_runs, booking.unusable = True, dict.fromkeys(booking.unusable, now)
             if now < booking.closes:
                 require(booking.id in closes, 1, booking, "has no close run")
 

@@ -116,6 +116,7 @@ def a_hang_is_counted_from_the_start_and_not_from_the_last_step(monkeypatch):
     monkeypatch.setattr(attempts, "_add_steps", lambda attempt, _, now: setattr(attempt, "read", now))
 
 
+FIRST_ON_JOBS = 8
 BUGS = {
     a_close_takes_a_requested_deletion_for_done: 1,
     a_close_overlooks_the_users_pools: 2,
@@ -142,9 +143,9 @@ def test_a_planted_bug_is_caught_and_its_seed_replays_it(plant, monkeypatch, rec
     with monkeypatch.context() as patch:
         plant(patch)
         # A bug can break another invariant first, and must be seen to break its own.
-        for first_number in range(0, 10_000, 1000):
+        for first_number in range(invariant >= FIRST_ON_JOBS, 10_000, 1000):
             with pytest.raises(Violation) as caught:
-                simulate(1000, first_number)
+                simulate(1000, first_number, step=2)
             if caught.value.invariant == invariant:
                 break
         assert caught.value.invariant == invariant

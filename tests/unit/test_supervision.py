@@ -262,6 +262,15 @@ def test_a_window_that_cannot_run_a_failed_job_gives_it_no_restarts_in_an_overla
     assert (rig.look(110), rig.job.restarts) == (["delete"], 0)
 
 
+def test_a_window_that_takes_over_a_running_job_has_restarts_of_its_own():
+    rig = Rig()
+    rig.job.windows = [""]
+    rig.see(failures=1, restarts_left=0)
+    assert (rig.look(20), rig.job.restarts) == ([], 0)
+    rig.see("failed", failures=2)
+    assert (rig.look(60), rig.job.state, rig.job.restarts) == (["delete"], "waiting", 1)
+
+
 ELSEWHERE = {
     "it trains on the user's pools": (USER, "running", 109, False),
     "it has finished there": (USER, "complete", None, False),

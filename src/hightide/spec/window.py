@@ -48,7 +48,7 @@ OneOrMoreReservations = Annotated[
 
 
 class Repair(Model):
-    grace: Duration = parse_duration("2m")
+    grace: Duration = parse_duration("1m")
     """How long a dead slice gets to come back by itself before hightide re-creates it."""
     budget: Count = 3
     """How many times in a row each slice may be re-created. Six usable hours give it its budget back."""

@@ -42,7 +42,7 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
         return job
     if job.is_on:
         _follow(job, unit, live, seen, look)
-    elif job.state in ("failed", "waiting") and placement.can_see_slices(job, look):
+    elif job.failures and job.state not in ("succeeded", "cancelled") and placement.can_see_slices(job, look):
         loss = placement.loss_of(job, unit, look)
         if loss and _refund(job, look):
             _stop(job, "suspended", loss, look.now, hurry=placement.lacks_a_host(job, look))
@@ -134,10 +134,10 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
         job.slices = {name: look.healths[name].facts.basis for name in job.slices}
     is_complete = bool(live and live.phase == "complete")
     now, loss = look.now, placement.loss_of(job, unit, look, is_complete or bool(live and live.phase == "running"))
-    if look.window_id not in job.windows and not (loss or _is_ending(unit, look)) and live and live.has_pods:
-        # A window has taken over the pools that it runs on.
-        job.windows = [*job.windows, look.window_id][-WINDOWS_KEPT:]
     has_failed = _count_failures(job, live, now)
+    if look.window_id not in job.windows and not (loss or _is_ending(unit, look)) and live and live.has_pods:
+        # A window has taken over the pools that it runs on, and has restarts of its own.
+        job.windows, job.failures = [*job.windows, look.window_id][-WINDOWS_KEPT:], []
     has_notice = bool(live and live.evict_at)
     if loss or has_notice or (live and live.is_disrupted):
         _refund(job, look, "notice" if has_notice else "lost")
