@@ -18,7 +18,7 @@ from typing import Annotated
 import psutil
 import typer
 
-from benchmarks import isolation, race, scale, staged, start, tofu
+from benchmarks import isolation, race, recovery, scale, staged, start, tofu
 from benchmarks.bench import CHECK_SECONDS, DURATIONS, Bench
 from benchmarks.chart import chart
 from benchmarks.isolation import BenchmarkError
@@ -32,6 +32,7 @@ CASES: dict[str, Callable[[Bench], Measured]] = {
     "start": start.start,
     "nothing-to-do": race.nothing_to_do,
     "staged": staged.staged,
+    "recovery": recovery.recovery,
     "64x16": partial(scale.scale, slices=64, hosts=16),
     "256x2": partial(scale.scale, slices=256, hosts=2),
     "up-and-down": race.up_and_down,

@@ -20,11 +20,11 @@ def staged(bench: Bench) -> Measured:
     start = (now() + STAGING).replace(microsecond=0)
     times = {"start": start.isoformat(), "end": (start + timedelta(days=1)).isoformat()}
     scenario = {"durations": ONLY_POOLS | {"node_pool_update": 0}, "reservations": [{"available": 0}]}
-    with bench.site("staged", configuration(SLICES, hosts=16, window=times), **scenario) as site, _worker(site):
+    with bench.site("staged", configuration(SLICES, hosts=16, window=times), **scenario) as site, worker(site):
         site.hightide("schedule", "--skip-preflight")
         time.sleep(max((start + LATE - now()).total_seconds(), 0))
         if sum(one["kind"] == "node_pool" for one in site.resources()) < SLICES:
-            raise BenchmarkError(f"The pools were not staged by the window's start:\n{_log(site)}")
+            raise BenchmarkError(f"The pools were not staged by the window's start:\n{log_of(site)}")
         appeared = now()
         site.sandbox.play({"reservations": []})
         window = _validated(site)
@@ -41,18 +41,18 @@ def staged(bench: Bench) -> Measured:
 
 
 @contextmanager
-def _worker(site: Site) -> Iterator[None]:
+def worker(site: Site) -> Iterator[None]:
     with (
         (site.folder / "serve.log").open("w") as log,
-        subprocess.Popen([HIGHTIDE, "serve"], stdin=subprocess.DEVNULL, stdout=log, stderr=log) as worker,
+        subprocess.Popen([HIGHTIDE, "serve"], stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
     ):
         try:
             # `schedule` fails without a worker.
-            while "# Serving" not in _log(site) and worker.poll() is None:
+            while "# Serving" not in log_of(site) and process.poll() is None:
                 time.sleep(0.2)
             yield
         finally:
-            worker.terminate()
+            process.terminate()
 
 
 def _validated(site: Site) -> WindowRecord:
@@ -62,8 +62,8 @@ def _validated(site: Site) -> WindowRecord:
         if sum(step.state == "usable" for step in window.timeline) == SLICES:
             return window
         time.sleep(2)
-    raise BenchmarkError(f"The slices were not validated:\n{_log(site)}")
+    raise BenchmarkError(f"The slices were not validated:\n{log_of(site)}")
 
 
-def _log(site: Site) -> str:
+def log_of(site: Site) -> str:
     return (site.folder / "serve.log").read_text()[-4000:]

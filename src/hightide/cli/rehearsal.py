@@ -1,5 +1,6 @@
 """Up and down in one command: the demo, a rehearsal against a scenario, and a cheap first trial."""
 
+import asyncio
 import os
 import signal
 import sys
@@ -59,7 +60,10 @@ def _up_and_down(session: "Session", as_json: bool, delete_data: bool = False) -
 
 def demo(
     window: Annotated[bool, typer.Option("--window", help="Play a whole scheduled window, with a repair.")] = False,
-    html: Annotated[Path, typer.Option(help="Where --window writes its report.")] = Path("hightide-report.html"),
+    training: Annotated[
+        bool, typer.Option("--training", help="Train a real model through a lost host and two windows.")
+    ] = False,
+    html: Annotated[Path, typer.Option(help="Where those two write their report.")] = Path("hightide-report.html"),
     speed: Speed = None,
     scenario: Scenario = None,
     as_json: AsJson = False,
@@ -67,13 +71,16 @@ def demo(
     """Bring a TPU7x cluster up, prove it and take it down, in a throw-away sandbox."""
     from hightide.spec.loading import bundled
 
+    if window and training:
+        raise typer.BadParameter("--window and --training are two demos; choose one")
     began = time.monotonic()
     with throwaway_sandbox(speed, scenario) as sandbox:
-        if window:
+        if window or training:
+            from hightide.cli.training_demo import play_training
             from hightide.cli.window_demo import play_window
 
             with prefect_api():
-                status = play_window(sandbox, html, as_json)
+                status = asyncio.run((play_training if training else play_window)(sandbox, html, as_json))
         else:
             status = _up_and_down(Target(str(bundled()["tpu7x"]), sandbox=True).open(), as_json)
     stderr.print(f"The demo took {time.monotonic() - began:.0f} s.")

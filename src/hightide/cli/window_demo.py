@@ -1,81 +1,109 @@
 """`demo --window`: a real Prefect server and worker run a short window, and one slice loses a host."""
 
 import asyncio
-from datetime import timedelta
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
 
-from hightide.cli.output import print_json, show_summary, stderr, stdout, text
+from hightide.cli.output import print_json, stderr, stdout, text
 from hightide.cli.window import show_report, show_timetable, write_page
+from hightide.cloud.errors import HightideError
 from hightide.flows.schedule import book_window
 from hightide.local.files import home
 from hightide.local.worker import serve
+from hightide.reporting.events import happenings
 from hightide.reporting.ledger import read_report
+from hightide.reporting.summary import RunFailed, Schedule
 from hightide.sandbox.client import Sandbox
 from hightide.session import Session, connect
 from hightide.spec.config import Config
 from hightide.spec.loading import Source, as_data, bundled, load
-from hightide.state.record import WindowRecord, now
+from hightide.spec.values import Json
+from hightide.state.record import Record, now
 
-_STAGING, _LENGTH = timedelta(seconds=50), timedelta(seconds=170)
+STAGING = timedelta(seconds=50)
+_LENGTH = timedelta(seconds=170)
+_PATIENCE = timedelta(minutes=6)
 
 
-def _config() -> Config:
-    start = (now() + _STAGING).replace(microsecond=0)
+def demo_config(start: datetime, end: datetime, window: Json, **keys: object) -> Config:
     data = as_data(load(Source(str(bundled()["window"]))).config)
-    window = {"start": start, "end": start + _LENGTH, "drain_before": "22s", "close_before": "12s"}
+    times = {"start": start.replace(microsecond=0), "end": end.replace(microsecond=0), "price_per_chip_hour": 8.4}
     # Two hosts a slice keep real JAX quick on a laptop.
     pools = [pool | {"topology": "2x2x2", "count": 2} for pool in data["pools"]]
-    return Config.model_validate(
-        data | {"pools": pools, "window": window | {"price_per_chip_hour": 8.4, "repair": {"grace": "5m"}}}
-    )
+    return Config.model_validate(data | {"pools": pools, "window": times | window} | keys)
 
 
-def play_window(sandbox: Sandbox, html: Path, as_json: bool) -> int:
-    return asyncio.run(_play(sandbox, html, as_json))
-
-
-async def _play(sandbox: Sandbox, html: Path, as_json: bool) -> int:
-    console, serving = stderr if as_json else stdout, asyncio.Event()
+@asynccontextmanager
+async def serving() -> AsyncIterator[None]:
+    is_ready = asyncio.Event()
     with (home() / "worker.log").open("wb") as log:
-        worker = asyncio.create_task(serve(lambda _: serving.set(), log))
+        worker = asyncio.create_task(serve(lambda _: is_ready.set(), log))
         try:
-            await asyncio.wait([worker, asyncio.create_task(serving.wait())], return_when=asyncio.FIRST_COMPLETED)
-            session = Session(_config(), connect(sandbox=True))
-            booked = await book_window(session)
-            if booked.exit_status:
-                show_summary(session.config.name, booked, console)
-                return booked.exit_status
-            show_timetable(booked, console)
-            console.print()
-            window = await _follow(session, sandbox, booked.windows[0].id)
+            await asyncio.wait([worker, asyncio.create_task(is_ready.wait())], return_when=asyncio.FIRST_COMPLETED)
+            yield
         finally:
             worker.cancel()
             await asyncio.gather(worker, return_exceptions=True)
-    report = await read_report(session, window.id)
-    show_report(report, console)
-    write_page(report, html)
-    if as_json:
-        print_json(report)
+
+
+async def book(config: Config, replace: str | None = None) -> Schedule:
+    booked = await book_window(Session(config, connect(sandbox=True)), replace=replace)
+    if booked.exit_status:
+        raise RunFailed(booked)
+    return booked
+
+
+def say(what: str) -> None:
+    stderr.print(text(f"{now():%H:%M:%S}  {what}"), style="bold")
+
+
+def break_a_host(sandbox: Sandbox, node_pool: str) -> None:
+    say(f"the demo breaks a host of {node_pool}")
+    sandbox.play({"hosts": [{"pool": node_pool, "host": 1, "fault": "not-ready", "times": 1}]})
+
+
+class Narrator:
+    """Prints what happens to the cluster's windows, slices and jobs."""
+
+    def __init__(self, config: Config) -> None:
+        self.session, self._told = Session(config, connect(sandbox=True)), Record()
+
+    async def until(self, what: str, condition: Callable[[Record], object]) -> Record:
+        deadline = now() + _PATIENCE
+        while now() < deadline:
+            record = await self.session.read()
+            for subject, name, state, details in happenings(self._told, record):
+                step = f" at step {details['step']}" if details.get("step") else ""
+                detail = f": {details['detail']}" if details.get("detail") else ""
+                stderr.print(text(f"{now():%H:%M:%S}  {subject} {name}: {state}{step}{detail}"))
+            self._told = record
+            if condition(record):
+                return record
+            await asyncio.sleep(0.5)
+        raise HightideError(f"The demo has waited {_PATIENCE.seconds // 60} minutes in vain for {what}.")
+
+    async def report(self, html: Path, as_json: bool) -> None:
+        report = await read_report(self.session)
+        show_report(report, stderr if as_json else stdout)
+        write_page(report, html)
+        if as_json:
+            print_json(report)
+
+
+async def play_window(sandbox: Sandbox, html: Path, as_json: bool) -> int:
+    async with serving():
+        start, terms = now() + STAGING, {"drain_before": "22s", "close_before": "12s", "repair": {"grace": "5m"}}
+        config = demo_config(start, start + _LENGTH, terms)
+        booked, narrator = await book(config), Narrator(config)
+        show_timetable(booked, stderr if as_json else stdout)
+        stderr.print()
+        key = booked.windows[0].id
+        record = await narrator.until("the slices", lambda record: record.windows[key].was_ready or not record.unfinished)
+        later = now() + timedelta(seconds=15)
+        await narrator.until("time to pass", lambda _: now() >= later)
+        break_a_host(sandbox, list(record.windows[key].slices)[-1])
+        window = (await narrator.until("the close", lambda record: not record.unfinished)).windows[key]
+    await narrator.report(html, as_json)
     return 0 if window.state == "closed" and window.alerted.get("health") == "repaired" else 1
-
-
-async def _follow(session: Session, sandbox: Sandbox, window_id: str) -> WindowRecord:
-    state, shown, break_at = "", 0, None
-    while True:
-        window = (await session.read()).windows[window_id]
-        for event in window.timeline[shown:]:
-            stderr.print(
-                text(f"{event.time:%H:%M:%S}  {event.slice}: {event.state}{': ' * bool(event.detail)}{event.detail}")
-            )
-        if window.state != state:
-            stderr.print(f"{now():%H:%M:%S}  the window is {window.state}", style="bold")
-        state, shown = window.state, len(window.timeline)
-        if not window.is_unfinished or now() > window.end + timedelta(minutes=3):
-            return window
-        if window.alerted.get("health") == "ready" and break_at is None:
-            break_at = now() + timedelta(seconds=15)
-        if break_at and now() >= break_at:
-            victim, break_at = list(window.slices)[-1], window.end + timedelta(days=1)
-            stderr.print(f"{now():%H:%M:%S}  the demo breaks a host of {victim}", style="bold")
-            sandbox.play({"hosts": [{"pool": victim, "host": 1, "fault": "not-ready", "times": 1}]})
-        await asyncio.sleep(1)
