@@ -1,22 +1,16 @@
-import io
-from html.parser import HTMLParser
 from itertools import pairwise
 from typing import get_args
 
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
-from rich.console import Console
 
-from hightide.cli.window import show_report
 from hightide.reporting.ledger_text import headline, notes, share
 from hightide.reporting.markdown import of_report
 from hightide.reporting.page import as_html
 from hightide.state.record import SliceState, WindowState
-from tests.ledgers import START, at, ledger, report, troubled
+from tests.ledgers import HOSTILE, START, at, in_artifact, in_terminal, ledger, parsed, report, troubled
 
-HOSTILE = '"><script>alert(1)</script><img src=x> [a](http://example.com) | **b** `c`\n# d'
 SECOND = 1 / 3600
 WELL = [(0, "usable")]
 
@@ -34,23 +28,6 @@ def incidents(found):
     return [
         (one.cause, "".join(one.slices), hour(one.start), hour(one.end), one.chip_hours / 8) for one in found.incidents
     ]
-
-
-def parsed(markup):
-    tags, text = set(), []
-    parser = HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), text.append
-    parser.feed(markup)
-    return tags, "".join(text)
-
-
-def in_terminal(found):
-    show_report(found, Console(file=(output := io.StringIO()), markup=False, soft_wrap=True))
-    return output.getvalue()
-
-
-def in_artifact(found):
-    return parsed(MarkdownIt("commonmark").enable("table").render(of_report(found)))
 
 
 def test_every_paid_chip_hour_is_usable_or_has_a_cause():

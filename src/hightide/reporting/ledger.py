@@ -1,16 +1,19 @@
 """Where a window's paid chip-hours went."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import groupby
 
 from pydantic import BaseModel
 
+from hightide.reporting.attempts import JobLedger, jobs_of
+from hightide.reporting.goodput import Goodput, goodput_of, total_of
 from hightide.reporting.incidents import Incident, incidents_of
 from hightide.reporting.spans import CAUSES, UNSEEN, USABLE, Span, counted_until, spans_of
 from hightide.session import Session
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
+from hightide.state.jobs import JobRecord
 from hightide.state.record import WindowRecord, now
 
 
@@ -21,6 +24,8 @@ class SliceLedger(BaseModel):
     paid_chip_hours: float
     usable_chip_hours: float
     unchecked_chip_hours: float
+    goodput: Goodput
+    drain_training_chip_hours: float
     total_lost_chip_hours: float
     lost_chip_hours: dict[str, float]
     lost_money: float | None
@@ -47,6 +52,9 @@ class Ledger(BaseModel):
     usable_chip_hours: float
     unchecked_chip_hours: float
     """The part of the usable chip-hours in which users' pods had a slice that was not checked."""
+    goodput: Goodput
+    drain_training_chip_hours: float
+    """The part of the chip-hours lost to draining in which jobs still trained."""
     total_lost_chip_hours: float
     lost_chip_hours: dict[str, float]
     uncounted_chip_hours: float
@@ -54,6 +62,9 @@ class Ledger(BaseModel):
     money: Money | None
     slices: list[SliceLedger]
     incidents: list[Incident]
+    jobs: list[JobLedger]
+    evict_at: datetime | None
+    """When its pods get SIGTERM, once they have had notice."""
     cut_off: list[str]
 
 
@@ -65,11 +76,12 @@ class Report(BaseModel):
 
 
 async def read_report(session: Session, window_id: str | None = None) -> Report:
-    windows = dict(sorted((await session.read()).windows.items()))
+    record = await session.read()
+    windows = dict(sorted(record.windows.items()))
     if window_id and window_id not in windows:
         raise InputError(f"{option('window')}: {unknown('window', window_id, windows)}")
     chosen = [windows[window_id]] if window_id else filter(_is_listed, windows.values())
-    ledgers = [ledger_of(window, now()) for window in chosen]
+    ledgers = [ledger_of(window, now(), record.jobs) for window in chosen]
     return Report(name=session.config.name, simulated=session.cloud.connection.simulated, windows=ledgers)
 
 
@@ -80,10 +92,11 @@ def _is_listed(window: WindowRecord) -> bool:
     )
 
 
-def ledger_of(window: WindowRecord, now: datetime) -> Ledger:
+def ledger_of(window: WindowRecord, now: datetime, jobs: Mapping[str, JobRecord] | None = None) -> Ledger:
     """Add up a window. A reservation is paid for from start to end, other machines only while they exist."""
     spans = {name: spans_of(window, name, now) for name in window.slices}
-    slices = [_slice_ledger(window, name, spans[name]) for name in spans]
+    job_ledgers = jobs_of(window, jobs or {})
+    slices = [_slice_ledger(window, name, spans[name], job_ledgers) for name in spans]
     by_cause = {cause: sum(slice_.lost_chip_hours.get(cause, 0) for slice_ in slices) for cause in CAUSES}
     lost = {cause: hours for cause, hours in by_cause.items() if hours}
     paid, usable = sum(slice_.paid_chip_hours for slice_ in slices), sum(slice_.usable_chip_hours for slice_ in slices)
@@ -109,17 +122,21 @@ def ledger_of(window: WindowRecord, now: datetime) -> Ledger:
         paid_chip_hours=paid,
         usable_chip_hours=usable,
         unchecked_chip_hours=sum(slice_.unchecked_chip_hours for slice_ in slices),
+        goodput=total_of([slice_.goodput for slice_ in slices]),
+        drain_training_chip_hours=sum(slice_.drain_training_chip_hours for slice_ in slices),
         total_lost_chip_hours=sum(lost.values()),
         lost_chip_hours=lost,
         uncounted_chip_hours=reserved * hours_left if window.state == "cancelled" else 0,
         money=money,
         slices=slices,
         incidents=incidents_of(window, spans, so_far),
+        jobs=job_ledgers,
+        evict_at=window.evict_at,
         cut_off=window.cut_off,
     )
 
 
-def _slice_ledger(window: WindowRecord, name: str, spans: Sequence[Span]) -> SliceLedger:
+def _slice_ledger(window: WindowRecord, name: str, spans: Sequence[Span], jobs: Sequence[JobLedger]) -> SliceLedger:
     chips, price = window.slices[name], window.price_per_chip_hour
 
     def chip_hours(*states: str) -> float:
@@ -127,6 +144,7 @@ def _slice_ledger(window: WindowRecord, name: str, spans: Sequence[Span]) -> Sli
 
     # A repair that changes its detail, or is lost from sight for a while, is still one repair.
     seen = (event.state for event in window.timeline if event.slice == name and event.state not in UNSEEN)
+    goodput, drain_training = goodput_of(window, name, spans, jobs)
     return SliceLedger(
         name=name,
         chips=chips,
@@ -134,6 +152,8 @@ def _slice_ledger(window: WindowRecord, name: str, spans: Sequence[Span]) -> Sli
         paid_chip_hours=chips * sum(span.paid_hours for span in spans),
         usable_chip_hours=chip_hours(*USABLE),
         unchecked_chip_hours=chip_hours("unchecked"),
+        goodput=goodput,
+        drain_training_chip_hours=drain_training,
         total_lost_chip_hours=chip_hours(*CAUSES),
         lost_chip_hours={cause: hours for cause in CAUSES if (hours := chip_hours(cause))},
         lost_money=chip_hours(*CAUSES) * price if price else None,

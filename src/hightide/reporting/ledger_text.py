@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from hightide.reporting.attempts import Use
+from hightide.reporting.goodput import USES, Goodput
 from hightide.reporting.incidents import Incident
+from hightide.reporting.job_text import JOBS, job_row
 from hightide.reporting.ledger import Ledger, SliceLedger
 from hightide.reporting.spans import CAUSES, USABLE
 
 TOTALS = ("", "Chip-hours", "Share", "Money")
 SLICES = ("Slice", "Chip-hours lost", "Share", "Money", "Lost to")
+GOODPUT = ("Slice", *(label.capitalize() for label in USES.values()))
 INCIDENTS = ("Start (UTC)", "Cause, end and cost")
 _NAMED = 3
 
@@ -49,13 +53,24 @@ def cost(ledger: Ledger, chip_hours: float) -> str:
 def briefly(ledger: Ledger, names: Sequence[str]) -> str:
     if len(names) == len(ledger.slices) > _NAMED:
         return f"all {len(names)} slices"
+    return _few(names)
+
+
+def _few(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
 
 
 def headline(ledger: Ledger) -> str:
     paid, so_far = ledger.paid_chip_hours, " so far" * ledger.so_far
+    goodput, usable = ledger.goodput, share(ledger.usable_chip_hours, paid)
+    # With no training seen and most of the time not measured, "0% training" would mislead.
+    if goodput.training or goodput.measured > goodput.not_measured:
+        training = "At least " * bool(goodput.training and goodput.not_measured) + share(goodput.training, paid)
+        rest = f", including {share(goodput.not_measured, paid)} not measured" * bool(goodput.not_measured)
+        return f"{training} of {amount(paid)} paid chip-hours went to training{so_far}. {usable} were usable{rest}."
     if paid:
-        return f"{share(ledger.usable_chip_hours, paid)} of {amount(paid)} paid chip-hours were usable{so_far}."
+        unmeasured = " Training was not measured." * bool(ledger.jobs and goodput.not_measured)
+        return f"{usable} of {amount(paid)} paid chip-hours were usable{so_far}.{unmeasured}"
     if ledger.counted_until > ledger.start:
         return f"No chip-hours were paid for{so_far}."
     return f"It begins at {moment(ledger.start)} UTC." if ledger.so_far else "It was cancelled before it opened."
@@ -63,7 +78,7 @@ def headline(ledger: Ledger) -> str:
 
 def notes(ledger: Ledger) -> list[str]:
     """Say what the figures leave out."""
-    lines = []
+    lines = _goodput_notes(ledger)
     if ledger.start < ledger.counted_until < ledger.end:
         lines.append(f"Counted until {moment(ledger.counted_until)} UTC, of a window until {moment(ledger.end)} UTC.")
     if ledger.uncounted_chip_hours:
@@ -76,9 +91,44 @@ def notes(ledger: Ledger) -> list[str]:
     return lines
 
 
+def _goodput_notes(ledger: Ledger) -> list[str]:
+    lines = []
+    if ledger.goodput.not_measured:
+        lines.append(
+            f"The use of {amount(ledger.goodput.not_measured)} usable chip-hours was not measured. "
+            "hightide measures the jobs that it runs, by the steps in their logs, and the slices that it sees idle."
+        )
+        if silent := [job.name for job in ledger.jobs if not job.steps]:
+            lines.append(f"No step was seen in the log of {_few(silent)}.")
+        unsure = [job.name for job in ledger.jobs if any(one.steps and one.lost_steps is None for one in job.attempts)]
+        if unsure:
+            lines.append(f"No checkpoint or later attempt shows which steps of {_few(unsure)} survived.")
+    if ledger.drain_training_chip_hours:
+        lines.append(
+            f"Jobs also trained for {amount(ledger.drain_training_chip_hours)} chip-hours during the drain. "
+            "Those count as draining, not as usable."
+        )
+    return lines
+
+
+def uses(goodput: Goodput) -> dict[Use, float]:
+    return {use: hours for use, hours in goodput.parts.items() if hours}
+
+
+def spent_on(slice_: SliceLedger) -> str:
+    return ", ".join(f"{USES[use]} {amount(hours)}" for use, hours in uses(slice_.goodput).items())
+
+
+def goodput_rows(ledger: Ledger) -> list[tuple[str, ...]]:
+    slices = ledger.slices if ledger.goodput.measured else []
+    return [(slice_.name, *map(amount, slice_.goodput.parts.values())) for slice_ in slices]
+
+
 def total_rows(ledger: Ledger) -> list[tuple[str, ...]]:
     amounts = [("paid", ledger.paid_chip_hours), ("usable", ledger.usable_chip_hours)]
-    amounts += [(f"usable: {USABLE['unchecked']}", ledger.unchecked_chip_hours)] * bool(ledger.unchecked_chip_hours)
+    amounts += [(f"usable: {USES[use]}", hours) for use, hours in uses(ledger.goodput).items()]
+    if ledger.unchecked_chip_hours:
+        amounts += [(f"of all usable: {USABLE['unchecked']}", ledger.unchecked_chip_hours)]
     amounts += [("lost", ledger.total_lost_chip_hours)]
     amounts += [(f"lost: {CAUSES[cause]}", hours) for cause, hours in ledger.lost_chip_hours.items()]
     paid = ledger.paid_chip_hours
@@ -128,6 +178,8 @@ def tables(ledger: Ledger) -> list[tuple[str, Sequence[str], Sequence[Sequence[s
     found: list[tuple[str, Sequence[str], Sequence[Sequence[str]]]] = []
     for title, header, rows in (
         ("Ledger", TOTALS, total_rows(ledger)),
+        ("Jobs", JOBS, [job_row(job) for job in ledger.jobs]),
+        ("Usable chip-hours by slice", GOODPUT, goodput_rows(ledger)),
         ("Loss by slice", SLICES, slice_rows(ledger)),
         ("Incidents", INCIDENTS, incident_rows(ledger)),
     ):

@@ -4,7 +4,9 @@ from importlib import resources
 
 import jinja2
 
-from hightide.reporting import ledger_text
+from hightide.reporting import job_text, ledger_text
+from hightide.reporting.chart import chart_of
+from hightide.reporting.goodput import USES
 from hightide.reporting.ledger import Report
 from hightide.reporting.spans import LABELS
 
@@ -14,4 +16,6 @@ def as_html(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    return environment.from_string(source).render(report=report, text=ledger_text, labels=LABELS)
+    return environment.from_string(source).render(
+        report=report, text=ledger_text, job_text=job_text, labels=LABELS, uses=USES, chart_of=chart_of
+    )
