@@ -126,3 +126,10 @@ def test_text_can_be_read_and_states_told_apart(page, scheme):
         colour = page.locator(f".plot .job-{kind}").first.evaluate("path => getComputedStyle(path).stroke")
         darker, lighter = sorted(map(luminance, (colour, background)))
         assert (lighter + 0.05) / (darker + 0.05) >= 3, kind
+
+
+def test_many_charts_share_the_width_of_a_phone(page):
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = false)")
+    widths = page.locator(".crowd .plot svg").evaluate_all("charts => charts.map(chart => chart.clientWidth)")
+    assert 140 <= min(widths) <= max(widths) <= 180
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
