@@ -6,14 +6,17 @@ import sys
 
 import pytest
 
-from tests.rig import REPOSITORY, bundled, down, eventually, kinds
+from hightide.spec.loading import as_frozen
+from tests.rig import REPOSITORY, bundled, config_of, down, eventually, kinds, must_be_up
 
-EXPERIMENT, NETWORKS = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "python.md").read_text(), re.S)
+EXPERIMENT, NETWORKS, EVALUATE = re.findall(
+    r"```python\n(.*?)```", (REPOSITORY / "docs" / "python.md").read_text(), re.S
+)
 
 
-def run(folder, program):
+def run(folder, program, arguments=("tpu7x",)):
     (folder / "program.py").write_text(program)
-    return subprocess.run([sys.executable, "program.py", "tpu7x"], cwd=folder, capture_output=True, text=True)
+    return subprocess.run([sys.executable, "program.py", *arguments], cwd=folder, capture_output=True, text=True)
 
 
 def test_a_users_flow_goes_up_trains_and_comes_down(sandbox, prefect, tmp_path):
@@ -51,3 +54,18 @@ def test_a_single_task_takes_options_and_logs_into_its_own_run(google, prefect, 
     assert not [message for message in own if "subnet" in message]
     assert down(bundled("tpu7x"), delete_data=True).status == "down"
     assert not kinds(google)
+
+
+def test_a_users_flow_runs_a_job_and_its_states_become_events(sandbox, prefect, tmp_path):
+    job = {"name": "score", "run": "manual", "pool": "train", "slices": 1, "image": "a"}
+    config = config_of(jobs=[job | {"command": ["sh", "-c", "sleep 8; echo accuracy 0.9"]}])
+    (tmp_path / "cluster.json").write_text(as_frozen(config))
+    sandbox.play({"run_jobs": ["score"]})
+    must_be_up(config)
+    done = run(tmp_path, EVALUATE, ["cluster.json", "score"])
+    assert done.returncode == 0, done.stderr
+    assert "accuracy 0.9" in [log["message"] for log in prefect.logs(prefect.latest_run("evaluate"))]
+    query = {"filter": {"event": {"prefix": ["hightide.job.running"]}, "resource": {"id_prefix": ["hightide.job."]}}}
+    event = eventually(lambda: prefect.post("/events/filter", query)["events"])[0]
+    assert event["resource"]["prefect.resource.id"] == "hightide.job.example-project/test/score"
+    assert event["payload"]["slices"] == ["train"]

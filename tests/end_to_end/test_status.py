@@ -16,7 +16,7 @@ def test_status_fits_a_screen_and_leads_with_what_is_wrong(sandbox, cli):
     for words in "is not Ready", "Next: Unless it recovers, it is re-created at", "(repair 1 of 3)", "To connect":
         assert words in " ".join(done.stderr.split())
     assert "kind: Job" not in done.stderr
-    assert json.loads(done.stdout)["jobs"]["sample"]
+    assert json.loads(done.stdout)["manifests"]["sample"]
 
     (cluster,) = json.loads(cli("list", "--project", "example-project", "--sandbox", "--json").stdout)["clusters"]
     assert (cluster["name"], cluster["status"], cluster["windows"][0]["state"]) == ("test", "degraded", "open")

@@ -16,7 +16,9 @@ from tests.sandbox.jobs.rig import command, log_of
 def undisturbed_result(sandbox):
     config = training_config(now(), now() + timedelta(hours=1))
     unpaced = [word for word in config.jobs[0].command if not word.startswith("--step-seconds")]
-    config = config.model_copy(update={"window": None, "jobs": [config.jobs[0].model_copy(update={"command": unpaced})]})
+    config = config.model_copy(
+        update={"window": None, "jobs": [config.jobs[0].model_copy(update={"command": unpaced})]}
+    )
     sandbox.play({"run_jobs": [JOB]})
     must_be_up(config)
     assert command(tasks.wait_for_job, config, timeout=300).jobs[0].restarts == 0

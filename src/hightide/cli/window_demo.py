@@ -100,7 +100,9 @@ async def play_window(sandbox: Sandbox, html: Path, as_json: bool) -> int:
         show_timetable(booked, stderr if as_json else stdout)
         stderr.print()
         key = booked.windows[0].id
-        record = await narrator.until("the slices", lambda record: record.windows[key].was_ready or not record.unfinished)
+        record = await narrator.until(
+            "the slices", lambda record: record.windows[key].was_ready or not record.unfinished
+        )
         later = now() + timedelta(seconds=15)
         await narrator.until("time to pass", lambda _: now() >= later)
         break_a_host(sandbox, list(record.windows[key].slices)[-1])

@@ -202,7 +202,7 @@ def _add_losses(session: Session, entries: list[Planned], harms: dict[str, Chang
     """Name the pods and the claims that each entry takes, as the cluster is now."""
     deleted = {resource.key: resource for resource in to_delete}
     pools_of_pods = cache(lambda: _pools_of_pods(session))
-    for entry in (entry for entry in entries if entry.action in ("update", "replace", "delete")):
+    for entry in (entry for entry in entries if entry.action in ("update", "replace", "delete") and not entry.stops):
         key = f"{entry.kind}/{entry.name}"
         try:
             if resource := deleted.get(key):

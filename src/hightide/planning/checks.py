@@ -44,7 +44,8 @@ class CheckSteps:
     def releases(self) -> Iterator[SliceStep]:
         for slice_ in filter(self._is_checked, self._slices):
             if (jobs := self._own_jobs(slice_)) or queues.has_queues(self._config):
-                needs = (_count_key(slice_), *self._needs([self._queue], jobs))
+                workloads = [job for job in jobs if job.run == "workload"]
+                needs = (_count_key(slice_), *self._needs([self._queue], workloads))
                 yield SliceStep(f"release/{slice_.name}", slice_, jobs, needs=needs, after=self._early_addons)
 
     def volumes(self) -> Iterator[VolumeCheck]:

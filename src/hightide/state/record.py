@@ -285,6 +285,8 @@ class WindowRecord(Stored):
         """A slice that moves to another sub-block keeps its history and its spent budget."""
         for table in self.slices, self.repairs:
             table.update({new: table.pop(old)} if old in table else {})
+        if old in self.idle:
+            self.idle[new] = self.idle.pop(old)
         if old in self.wanted_since:
             self.wanted_since[new] = self.wanted_since.pop(old)
         for event in self.timeline:

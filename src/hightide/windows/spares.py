@@ -32,5 +32,7 @@ def move_to_spare(session: Session, slice_: Slice) -> Callable[[Record], None] |
                 if (other.pool, other.sub_block_key) == (slice_.pool, spare)
             )
             record.windows[window.id].rename(slice_.name, successor.name)
+            for attempt in (one for job in record.jobs.values() for one in job.attempts if one.window == window.id):
+                attempt.slices = [successor.name if name == slice_.name else name for name in attempt.slices]
 
     return move

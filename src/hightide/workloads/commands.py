@@ -58,7 +58,7 @@ async def submit(given: Session, name: str | None, restart: bool = False) -> lis
     await session.update(edit)
     await supervise(session, units, patience_for(units), may_start=not window or supervision.may_start_jobs(window))
     for unit in units:
-        if problem := await first_problem(session, unit, is_new=True):
+        if problem := await first_problem(session, unit, True, patience_for(units)):
             raise Broken(f"{unit.title}: {problem}")
     return [unit.name for unit in units]
 

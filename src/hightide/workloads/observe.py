@@ -22,7 +22,7 @@ from hightide.state.jobs import JobRecord
 from hightide.state.record import now
 from hightide.windows import observe
 from hightide.workloads.attempts import Progress
-from hightide.workloads.progress import latest_checkpoint, read_steps
+from hightide.workloads.progress import latest_checkpoint, read_steps, why_it_gave_up
 from hightide.workloads.supervision import Live, Look, Phase, Seen
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def all_units(session: Session) -> list[Unit]:
     return units_of(session.config, slices_of(session))
 
 
-async def look_at(session: Session, units: Sequence[Unit], with_progress: bool = True) -> Sight:
+async def look_at(session: Session, units: Sequence[Unit]) -> Sight:
     """Read these jobs and their slices. It raises CloudError if Kubernetes cannot be read."""
     config, record, everything = session.config, session.state.record, [unit.name for unit in all_units(session)]
     slices = list({slice_.name: slice_ for unit in units for slice_ in unit.slices}.values())
@@ -57,9 +57,8 @@ async def look_at(session: Session, units: Sequence[Unit], with_progress: bool =
     ready = {name_of(node) for pool in nodes.values() for node in pool if is_ready(node)}
     moment = now()
     seen = {unit.name: _seen(session, unit, found[unit.name], ready) for unit in units}
-    if with_progress:
-        readings = (_with_progress(session, unit, seen[unit.name], found[unit.name], ready, moment) for unit in units)
-        seen = dict(zip(seen, await asyncio.gather(*readings), strict=True))
+    readings = (_with_progress(session, unit, seen[unit.name], found[unit.name], ready, moment) for unit in units)
+    seen = dict(zip(seen, await asyncio.gather(*readings), strict=True))
     may_take_slices = any(_may_take_slices(unit, record.jobs.get(unit.name), seen[unit.name]) for unit in units)
     look = Look(
         moment,
@@ -178,7 +177,11 @@ async def _with_progress(
         _in_a_moment(lambda: latest_checkpoint(storage, *folder, known) if folder else None),
         _progress(session, unit, job, None if seen.is_foreign else host_pod(found), ready, moment),
     )
-    return replace(seen, progress=progress, checkpoint=checkpoint)
+    live, pod = seen.live, host_pod(found)
+    has_just_completed = live is not None and live.phase == "complete" and not (job and job.is_over)
+    if live and pod and has_just_completed and (why := await _in_a_moment(lambda: why_it_gave_up(session.cloud, pod))):
+        live = replace(live, phase="failed", failures=live.failures + 1, failure=f"its log says: {why}")
+    return replace(seen, live=live, progress=progress, checkpoint=checkpoint)
 
 
 async def _progress(

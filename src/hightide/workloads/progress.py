@@ -16,7 +16,6 @@ from hightide.spec.values import Json
 MOST_LINES = 5000
 _OVERLAP = timedelta(seconds=30)
 _LONGEST_LINE = 2000
-_NEWEST_FOLDERS = 5
 
 
 def timed_lines(log: str) -> Iterator[tuple[datetime, str]]:
@@ -51,15 +50,22 @@ def read_steps(
     return steps_in(lines, pattern), lines[0][0] if len(lines) >= MOST_LINES else None
 
 
+def why_it_gave_up(cloud: Cloud, pod: Json) -> str:
+    """Return the line in which MaxText says that it stopped short. It exits with 0 even then."""
+    log = cloud.kubernetes.log(pod["metadata"]["namespace"], name_of(pod), CONTAINER, 200)
+    found = re.search(r"Training stopped: (Job is preempted|Checkpointing failed|`load_next_batch\(\)` failed)", log)
+    return found[0] if found else ""
+
+
 def latest_checkpoint(storage: Storage, bucket: str, prefix: str, known: int | None = None) -> int:
     """Return the highest step that Orbax has committed in a folder, or -1. One that is `known` is not read again."""
     names = (name.removeprefix(prefix).rstrip("/") for name in storage.folders(bucket, prefix))
     # A step that is being written through FUSE has a longer name.
     steps = {int(found[1]): name for name in names if (found := re.fullmatch(r"(?:\w*_)?(\d{1,15})", name, re.ASCII))}
-    for step in sorted(steps, reverse=True)[:_NEWEST_FOLDERS]:
+    for step in sorted(steps, reverse=True):
         if step == known or _is_committed(storage, bucket, f"{prefix}{steps[step]}/"):
             return step
-    return known if known in steps and known is not None else -1
+    return -1
 
 
 def _is_committed(storage: Storage, bucket: str, folder: str) -> bool:

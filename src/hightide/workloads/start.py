@@ -32,24 +32,26 @@ async def start_job(session: Session, job: Job, on: Slice | None = None, attende
     if unit is None:
         return Outcome("skipped", "its pool has no slice")
     before = (await session.save()).jobs.get(unit.name)
+    if job.run == "manual" and (before is None or before.is_over):
+        return Outcome("skipped")
     change = job_change(session, unit, await _read(session, unit), attended)
     if change.action == "refuse":
         raise Refused(f"{unit.title}: {change.detail}")
-    await supervise(session, [unit], patience_for([unit]), attended=attended, evict=session.evict)
-    after = session.state.record.jobs.get(unit.name)
-    if after is None:
-        return Outcome("skipped", "it has not been submitted")
+    # In a window the watch goes on with it, so the lock is not held while old pods save.
+    patience = patience_for([unit]) if attended or session.window is None else 0
+    await supervise(session, [unit], patience, attended=attended, evict=session.evict)
+    after = session.state.record.jobs[unit.name]
     is_new = after.is_on and not (before and before.is_on and before.launch == after.launch)
-    if problem := await first_problem(session, unit, is_new):
+    if problem := await first_problem(session, unit, is_new, patience):
         raise Broken(f"{unit.title}: {problem}")
     if is_new:
         return Outcome("started", f"{unit.title} is replaced" if change.action == "replace" else "")
-    is_left = change.edits or (unit.is_jobset and not after.is_on) or after.state == "cancelled"
-    why = change.detail if change.edits else ": ".join(filter(None, [f"it is {after.state}", after.detail]))
-    again = "; `job submit` runs it again" * after.is_over
-    return Outcome(
-        "unchanged", left_out=[f"{unit.title}: {why}{again}"] if (is_left and attended) or change.edits else []
-    )
+    if change.edits and not attended:
+        return Outcome("unchanged", left_out=[f"{unit.title}: {change.detail}"])
+    if attended and not after.is_on and (unit.is_jobset or after.state == "cancelled"):
+        why = f"its state is {after.state}; `job submit` runs it again" if after.is_over else after.detail
+        return Outcome("unchanged", left_out=[f"{unit.title}: {why}"])
+    return Outcome("unchanged")
 
 
 def patience_for(units: Sequence[Unit]) -> float:
@@ -62,14 +64,14 @@ async def _read(session: Session, unit: Unit) -> LiveJob | None:
     return (await in_thread(read_jobs, session.cloud, session.config.namespace, unit.is_jobset, only))[unit.name].job
 
 
-async def first_problem(session: Session, unit: Unit, is_new: bool) -> str:
+async def first_problem(session: Session, unit: Unit, is_new: bool, patience: float) -> str:
     """Follow a job until its pods run, or it is plain that they cannot or that they have to wait."""
     scaled, stuck_since, since = session.cloud.connection.scaled, None, time.monotonic()
     while (job := session.state.record.jobs[unit.name]).is_on:
         live, now = await _read(session, unit), time.monotonic()
         if live is None or live.failures > job.counted or live.has_started:
-            await supervise(session, [unit], patience_for([unit]))
-            if session.state.record.jobs[unit.name].launch == job.launch and not (live and live.failed_pod):
+            await supervise(session, [unit], patience)
+            if session.state.record.jobs[unit.name].launch == job.launch:
                 break
         stuck_since = (stuck_since or now) if live and live.obstacle else None
         if live and stuck_since:

@@ -38,6 +38,20 @@ def test_each_missing_permission_names_its_role(sandbox):
     assert named == set(ROLES.items())
 
 
+def test_a_job_needs_what_looks_after_it_and_its_logs_and_checkpoints_only_warn(sandbox):
+    job = {
+        "name": "learn",
+        "run": "workload",
+        "pool": "train",
+        "slices": 1,
+        "image": "a",
+        "checkpoints": "gs://theirs/a",
+    }
+    denied = {"container.nodes.update": "failed", "logging.logEntries.list": "warning"}
+    found = Rig(sandbox, jobs=[job]).play(denied_permissions=list(denied)).check()
+    assert {one.expected: one.status for one in found if one.kind == "permission"} == denied
+
+
 def test_only_what_the_plan_uses_is_needed(sandbox):
     unused = ["lustre.*", "file.*", "iam.serviceAccounts.create", "resourcemanager.projects.setIamPolicy"]
     rig = Rig(sandbox, accounts=OWN_ACCOUNTS).given(*ACCOUNTS)

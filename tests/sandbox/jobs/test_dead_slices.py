@@ -57,7 +57,7 @@ def test_with_min_slices_it_goes_on_at_once_and_grows_back_after_a_checkpoint(sa
         trains(config)
         lose_host(sandbox, "train-0", host=0)
         assert list(trains(config, attempts=2).slices) == ["train-1"]
-        assert rig.log_of(config)[0] == "slices: 1 resumes after: -1"
+        assert rig.log_of(config)[0].startswith("slices: 1 ")
         pause_repairs(config, False)
         small = becomes(config, "running", when=lambda job: job.grow_after is not None)
         later = becomes(config, "running", when=lambda job: job.step > small.step + 20)

@@ -48,6 +48,14 @@ def test_a_hang_is_restarted_and_alerts_and_the_last_one_stops_the_job(sandbox):
     assert ([attempt.ending for attempt in job.attempts], job.restarts) == (["hung", "hung"], 1)
 
 
+def test_maxtext_has_not_finished_when_it_exits_with_0_after_a_failed_save(sandbox):
+    window = opened(config := training(sandbox, JOB | {"restarts": 1}, pools=ONE))
+    tell(config, "give-up")
+    window.look_until(lambda: "job failed" in window.alert_kinds)
+    assert "after 1 restart: its log says: Training stopped: Checkpointing failed" in window.alerts[-1][1]
+    assert [job.state for job in jobs_of(config)] == ["failed"]
+
+
 def test_the_pods_of_a_job_on_one_slice_are_restarted_together(sandbox):
     config = training(sandbox, PER_SLICE | {"restarts": 1}, pools=ONE)
     window = opened(config)

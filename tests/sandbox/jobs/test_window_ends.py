@@ -97,4 +97,4 @@ def test_down_and_up_again_resumes_a_job_and_remembers_one_that_finished(sandbox
     assert down(config).status == "down"
     again = up(config)
     assert (again.status, jobset_of(config)) == ("ready", None)
-    assert any("it is succeeded" in note for note in again.notes)
+    assert any("its state is succeeded" in note for note in again.notes)

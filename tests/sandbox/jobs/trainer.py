@@ -27,6 +27,9 @@ while not obeys("finish"):
     time.sleep(0.1)
     if obeys("crash") and is_first:
         sys.exit(f"ValueError: the loss is NaN; token {os.environ.get('HF_TOKEN')}")
+    if obeys("give-up"):
+        print("I1230 train.py:640] Training stopped: Checkpointing failed. The bucket is full")
+        break
     if not obeys("hang"):
         step += 1
         print(f"I1230 metric_logger.py:179] completed step: {step}, seconds: 0.1, loss: 1.0", flush=True)

@@ -1,12 +1,14 @@
 """Collects the permissions that a plan needs from its resources."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from hightide.checks.preflight.context import PreflightContext
 from hightide.resources.base import Resource
 from hightide.resources.inventory import KINDS
 from hightide.resources.leftovers import LEFTOVER_KINDS
 from hightide.resources.permissions import GKE_ADMIN, KUBERNETES, Need, needs_of, to_apply
+from hightide.spec.checkpoints import checkpoint_folder
+from hightide.spec.config import Config
 
 
 def needs(context: PreflightContext, absent: Collection[Resource]) -> list[Need]:
@@ -25,4 +27,16 @@ def needs(context: PreflightContext, absent: Collection[Resource]) -> list[Need]
         *to_apply("jobs", "services"),
         *needs_of("container", "namespaces.list nodes.list pods.list pods.getLogs", GKE_ADMIN, KUBERNETES),
     ]
-    return sorted(found.union(of_every_run))
+    return sorted(found.union(of_every_run, _of_jobs(context.config)))
+
+
+def _of_jobs(config: Config) -> Iterator[Need]:
+    jobs = [job for job in config.jobs if job.run != "check"]
+    if jobs:
+        yield from needs_of("container", "jobs.list nodes.update pods.delete secrets.get", GKE_ADMIN, KUBERNETES)
+        yield Need("logging.logEntries.list", "roles/logging.viewer", only_for="`job logs` of pods that have gone")
+    if any(job.slices for job in jobs):
+        yield from needs_of("container.thirdPartyObjects", "create delete list update", GKE_ADMIN, KUBERNETES)
+    for bucket, _ in filter(None, (checkpoint_folder(config, job) for job in jobs)):
+        holder, only_for = f"bucket/{bucket}", "finding a job's checkpoints"
+        yield from needs_of("storage.objects", "get list", "roles/storage.objectViewer", holder, only_for)

@@ -87,7 +87,7 @@ class JobTemplate(Settings):
     tpu_chips_per_node: Any = None
     allocatable_cpu_per_node: Any = ignored("CPU is requested only with `requested_cpu_per_pod`", [-1])
     completion_mode: Text = ignored(_EDIT, "Indexed")
-    backoff_limit: Count = ignored(_EDIT, 0)
+    backoff_limit: Annotated[Count, Field(le=1000)] = 0
     labels: Any = ignored(_EDIT)
     random_name_suffix: bool = ignored("hightide names the Job", True)
     random_name_sufix: bool = ignored("hightide names the Job", True)
@@ -123,6 +123,7 @@ class JobTemplate(Settings):
             "command": self.command,
             "pool": pool.get("name"),
             "pods": self.node_count or None,
+            "restarts": self.backoff_limit,
             "volumes": sorted({draft.claims[claim.name] for claim in self.persistent_volume_claims}),
             "node_selector": module.at("node_selectors", selector),
             "extra": self._pod(module, draft, pool),
