@@ -14,6 +14,7 @@ NETWORK = f"projects/{PROJECT}/global/networks/net"
 CLUSTERS = f"/v1/projects/{PROJECT}/locations/{REGION}/clusters"
 CLUSTER = f"{CLUSTERS}/main"
 POOLS = f"{CLUSTER}/nodePools"
+PODS = "/api/v1/namespaces/default/pods"
 INSTANT = dict.fromkeys(DURATIONS, 0)
 NEVER = 10**9
 
@@ -91,6 +92,13 @@ class Rest:
     def nodes(self):
         """The cluster's running nodes, without the one of its system pool."""
         return self.get(CLUSTER)["currentNodeCount"] - 1
+
+
+def kubernetes(rest, path, body=None, token=None):
+    endpoint = rest.get(CLUSTER)["controlPlaneEndpointsConfig"]["dnsEndpointConfig"]["endpoint"]
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    method, url = "POST" if body else "GET", f"https://{endpoint}{path}"
+    return rest.session.request(method, url, json=body, headers=headers, verify=str(rest.sandbox.ca_file))
 
 
 def cluster_body(**fields):

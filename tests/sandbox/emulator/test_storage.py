@@ -106,3 +106,18 @@ def test_the_namespace_is_fixed_at_creation(rest):
     assert rest.send("POST", "/storage/v1/b", body, project=PROJECT)["locationType"] == "zone"
     with pytest.raises(Refused, match="cannot be changed"):
         rest.send("PATCH", "/storage/v1/b/data", {"hierarchicalNamespace": {"enabled": False}})
+
+
+@pytest.mark.parametrize(
+    ("glob", "found"),
+    [
+        ("run/*/done", ["run/1/done", "run/2.tmp/done"]),
+        ("run/[0-9]/**/done", ["run/1/done", "run/1/item/done"]),
+        ("**/?/{done,meta}", ["run/1/done", "run/1/meta"]),
+        ("run/[!1]**", ["run/2.tmp/done"]),
+    ],
+)
+def test_a_glob_filters_a_list(bucket, glob, found):
+    for name in ("run/1/done", "run/1/item/done", "run/1/meta", "run/2.tmp/done"):
+        bucket.blob(name).upload_from_string("")
+    assert [blob.name for blob in bucket.list_blobs(match_glob=glob)] == found

@@ -6,10 +6,9 @@ import pytest
 
 from hightide.sandbox import client
 from hightide.sandbox.google.cloud import number_of
-from tests.sandbox.emulator.rest import CLUSTER, INSTANT, POOLS, PROJECT, Rest, eventually
+from tests.sandbox.emulator.rest import INSTANT, PODS, POOLS, PROJECT, Rest, eventually, kubernetes
 
 pytestmark = pytest.mark.soak
-PODS = "/api/v1/namespaces/default/pods"
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +23,6 @@ def live(tmp_path_factory):
         yield rest
     finally:
         sandbox.stop()
-
-
-def kubernetes(rest, path, body=None, token=None):
-    endpoint = rest.get(CLUSTER)["controlPlaneEndpointsConfig"]["dnsEndpointConfig"]["endpoint"]
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    method, url = "POST" if body else "GET", f"https://{endpoint}{path}"
-    return rest.session.request(method, url, json=body, headers=headers, verify=str(rest.sandbox.ca_file))
 
 
 def readiness(rest, pool):

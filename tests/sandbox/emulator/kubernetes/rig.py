@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import requests
 
@@ -15,6 +16,7 @@ from hightide.sandbox.kubernetes.cloud import DISK, MountError, Volume
 from hightide.sandbox.kubernetes.cluster import Cluster
 from hightide.sandbox.kubernetes.faults import Faults
 
+REAL_CRDS = Path(__file__).parents[5] / "shared" / "data" / "crds"
 ZONE = "us-central1-c"
 CLUSTER = {
     "name": "test",

@@ -14,10 +14,9 @@ from hightide.sandbox.kubernetes import control_plane
 from hightide.sandbox.kubernetes.authority import Authority
 from hightide.sandbox.kubernetes.cluster import Cluster, ClusterError
 from hightide.sandbox.kubernetes.faults import Faults
-from tests.sandbox.emulator.kubernetes.rig import CLUSTER, CORE, JOBS, Google, eventually, pod_spec, started
+from tests.sandbox.emulator.kubernetes.rig import CLUSTER, CORE, JOBS, REAL_CRDS, Google, eventually, pod_spec, started
 
 CHARTS = Path(control_plane.__file__).parent.with_name("charts")
-REAL_CRDS = Path(__file__).parents[5] / "shared" / "data" / "crds"
 
 
 def processes_in(folder):

@@ -2,8 +2,18 @@ import time
 
 import pytest
 
-from tests.sandbox.emulator.kubernetes.jobsets import JOBSETS, conditions, jobset, pods_of, running, suspend
-from tests.sandbox.emulator.kubernetes.rig import JOBS, eventually, pod_spec
+from tests.sandbox.emulator.kubernetes.jobsets import (
+    CHARTS,
+    JOBSETS,
+    SLICES,
+    conditions,
+    jobset,
+    pods_of,
+    running,
+    slice_pool,
+    suspend,
+)
+from tests.sandbox.emulator.kubernetes.rig import JOBS, REAL_CRDS, eventually, pod_spec, started
 
 KUEUE = "/apis/kueue.x-k8s.io/v1beta2"
 WORKLOADS, QUEUE = f"{KUEUE}/namespaces/default/workloads", f"{KUEUE}/clusterqueues/all"
@@ -23,23 +33,27 @@ def set_queue(rig, chips, stop="None"):
     assert rig.patch(QUEUE, {"spec": {"stopPolicy": stop, "resourceGroups": groups}}).ok
 
 
-@pytest.fixture
-def kueue(slices):
+def with_queues(rig):
     def create(path, kind, name, **spec):
         body = {"apiVersion": KUEUE.removeprefix("/apis/"), "kind": kind, "metadata": {"name": name}, "spec": spec}
-        slices.call("POST", f"{KUEUE}/{path}", body)
+        rig.call("POST", f"{KUEUE}/{path}", body)
 
     for name, labels in FLAVORS.items():
         create("resourceflavors", "ResourceFlavor", name, nodeLabels=labels)
     create("clusterqueues", "ClusterQueue", "all")
     create("namespaces/default/localqueues", "LocalQueue", "mine", clusterQueue="all")
-    set_queue(slices, 16)
-    eventually(lambda: not slices.get(WORKLOADS)["items"], seconds=10)
-    return slices
+    set_queue(rig, 16)
+    eventually(lambda: not rig.get(WORKLOADS)["items"], seconds=10)
+    return rig
 
 
-def submit(rig, name):
-    body = jobset(name)
+@pytest.fixture
+def kueue(slices):
+    return with_queues(slices)
+
+
+def submit(rig, name, **spec):
+    body = jobset(name, **spec)
     body["metadata"]["labels"] = QUEUED
     assert rig.call("POST", JOBSETS, body).json()["spec"]["suspend"] is True
 
@@ -90,3 +104,20 @@ def test_a_held_queue_admits_nothing_and_a_finished_job_frees_its_quota(kueue):
         kueue.results(name, 1)
     eventually(lambda: conditions(workload(kueue, f"{JOBS}/two")["status"]).get("Finished") == "True/Succeeded")
     assert conditions(kueue.get(QUEUE)["status"]) == {"Active": "True/Ready"}
+
+
+@pytest.mark.soak
+@pytest.mark.skipif(not REAL_CRDS.exists(), reason="the real CRDs are not here")
+def test_the_real_crds_accept_what_the_stand_ins_write(tmp_path, installed_programs):
+    with started(tmp_path, crds=REAL_CRDS) as rig:
+        for chart, name in zip(("jobset", "kueue"), SLICES, strict=True):
+            rig.helm("install", chart, CHARTS / chart)
+            rig.pool(slice_pool(name), 2)
+        rig.faults(jobs=[{"times": 1}])
+        submit(with_queues(rig), "strict", failurePolicy={"maxRestarts": 1})
+        running(rig, "strict", attempt=1)
+        path = f"{WORKLOADS}/{workload(rig, f'{JOBSETS}/strict')['metadata']['name']}"
+        rig.patch(path, {"spec": {"active": False}})
+        eventually(lambda: conditions(rig.get(path)["status"])["Admitted"] == "False/NoReservation")
+        rig.patch(path, {"spec": {"active": True}})
+        running(rig, "strict", attempt=1)
