@@ -102,7 +102,7 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/16",
             "--allow-privileged",
             "--enable-admission-plugins=ExtendedResourceToleration",
-            # No operator runs, so a chart's webhook would refuse everything.
+            # No real operator runs, so a chart's webhook would refuse everything.
             "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook,TaintNodesByCondition",
             "--enable-aggregator-routing",
             "--egress-selector-config-file=egress.json",
