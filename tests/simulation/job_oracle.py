@@ -57,6 +57,8 @@ class Launch:
     nodes: dict
     commands: int
     is_condemned: bool = False
+    """hightide has decided to stop it, or it has finished after a notice."""
+    has_finished: bool = False
 
 
 @dataclass
@@ -104,6 +106,7 @@ class JobOracle:
                 story.failures = [Failure(workload, "forgotten", False) for _ in range(workload.failures)]
                 story.failures += [Failure(workload, "hang", False)] * workload.is_hung
                 story.launched_in = {workload.window}
+                story.finished = workload if self.launches[workload].has_finished else None
 
     def started(self, workload, job, truth):
         self.launches[workload] = Launch(dict(job.slices), truth.commands)
@@ -124,6 +127,7 @@ class JobOracle:
     def finished(self, workload):
         self.counts["jobs finished"] += 1
         self.stories[workload.unit.name].finished = workload
+        self.launches[workload].has_finished = True
         self.launches[workload].is_condemned |= workload.has_read_notice
 
     def alert(self, name, kind):
@@ -189,7 +193,8 @@ class JobOracle:
             return
         name, story = truth.unit.name, self.stories[truth.unit.name]
         if job.state == "succeeded" and not (before and before.state == "succeeded"):
-            require(story.finished, 9, name, "is called finished, and was only stopped")
+            has_finished = truth.workload and self.launches[truth.workload].has_finished
+            require(has_finished, 9, name, "is called finished, and was only stopped")
             story.is_known_finished = True
         story.is_known_finished |= truth.shows_finish and truth.commands == story.commands
         self._follow_failures(truth, story)
