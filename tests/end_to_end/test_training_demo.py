@@ -39,7 +39,7 @@ def test_the_demo_ends_as_an_undisturbed_run_does_and_the_end_of_the_window_lose
     lost_host, signalled, last = ([int(step) for step in re.findall(r"completed step: (\d+)", log)] for log in logs)
     assert lost_host[0] == 0 < signalled[0] <= lost_host[1]
     assert f"saved step {signalled[1]} after SIGTERM" in logs[1]
-    assert last == [signalled[1] + 1, 239]
+    assert last == [signalled[1] + 1, 199]
 
     first, second = json.loads(done.stdout)["windows"]
     assert (first["state"], second["state"], first["cut_off"]) == ("closed", "closed", [f"JobSet default/{JOB}"])

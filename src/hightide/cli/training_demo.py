@@ -16,10 +16,10 @@ from hightide.workloads.commands import chosen_units
 from hightide.workloads.logs import JobLog
 
 JOB = "small-model"
-_STEPS, _SAVE_EVERY, _STEP_SECONDS = 240, 20, 0.5
-_TERMS = {"drain_before": "24s", "close_before": "4s", "checkpoint_period": "2s", "repair": {"grace": "0s"}}
+_STEPS, _SAVE_EVERY, _STEP_SECONDS = 200, 20, 0.5
+_TERMS = {"drain_before": "30s", "close_before": "5s", "checkpoint_period": "2s", "repair": {"grace": "0s"}}
 # The demo brings each end forward once the job has got far enough, so that it plays alike on any machine.
-_AT_MOST, _NOTICE = timedelta(hours=1), timedelta(seconds=30)
+_AT_MOST = timedelta(hours=1)
 
 
 def training_config(start: datetime, end: datetime) -> Config:
@@ -51,9 +51,9 @@ def _has_resumed(job: JobRecord) -> bool:
 async def play_training(sandbox: Sandbox, html: Path, as_json: bool) -> int:
     sandbox.play({"run_jobs": [JOB]})
 
-    async def end_window(window_id: str, start: datetime) -> None:
+    async def end_window(window_id: str, start: datetime, seconds: int) -> None:
         say("the demo brings the window's end forward")
-        await book(training_config(start, now() + _NOTICE), replace=window_id)
+        await book(training_config(start, now() + timedelta(seconds=seconds)), replace=window_id)
         await narrator.until("the close", lambda record: not record.unfinished)
 
     async with serving():
@@ -63,13 +63,15 @@ async def play_training(sandbox: Sandbox, html: Path, as_json: bool) -> int:
         await narrator.until("steps after a checkpoint", lambda record: (_job(record).step or 0) > 1.5 * _SAVE_EVERY)
         break_a_host(sandbox, first.pools[-1])
         await narrator.until("the job to resume", lambda record: _has_resumed(_job(record)))
-        await end_window(first.id, start)
+        sandbox.play({"hosts": []})
+        # The drain's run needs time to start, on cores that the training keeps busy.
+        await end_window(first.id, start, seconds=70)
 
         say("the demo books a second window")
         start = now() + STAGING
         second = (await book(training_config(start, start + _AT_MOST))).windows[0]
         job = _job(await narrator.until("the job to finish", lambda record: _job(record).is_over))
-        await end_window(second.id, start)
+        await end_window(second.id, start, seconds=35)
     _show_logs(narrator, len(job.attempts))
     await narrator.report(html, as_json)
     return 0 if job.state == "succeeded" and job.restarts == 0 else 1

@@ -127,8 +127,8 @@ class HelmRelease(Resource):
             except NotFound as error:
                 raise Blocked(str(error)) from None
         if cloud.helm.stand_in(self.name, self.body):
-            return "simulated: a stand-in chart, and no operator runs"
-        return "" if cloud.connection.runs_operators else "simulated: no operator runs"
+            return "simulated: a stand-in chart"
+        return "" if cloud.connection.runs_operators else "simulated: the chart's own programs do not run"
 
     @property
     def _is_operator(self) -> bool:
