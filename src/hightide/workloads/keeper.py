@@ -32,6 +32,7 @@ class Keeper:
     def __init__(self, phase: WindowRun) -> None:
         self._phase = WindowRun(phase.session.without_lock(), phase.window)
         self._idle_looked = now() - IDLE_LOOK
+        self._free: set[str] = set()
         self._nodes: dict[str, str] | None = None
 
     async def look(self) -> bool:
@@ -89,16 +90,18 @@ class Keeper:
                 await session.update(partial(_clear, sent=alerts))
 
     async def _note_idle(self) -> None:
+        """Listing every pod is dear, so it is done once a minute, and when other slices are without a running job."""
         session, window, moment = self._phase.session, self._phase.window, now()
-        if moment - self._idle_looked < IDLE_LOOK / session.cloud.connection.speed:
-            return
-        self._idle_looked, jobs = moment, session.state.record.jobs.values()
-        training = {name for job in jobs if job.state == "running" for name in job.slices}
+        jobs = session.state.record.jobs.values()
+        training = {name for job in jobs if job.state == "running" or job.has_open_attempt for name in job.slices}
         free = {
             slice_.name
             for slice_ in self._phase.slices
             if slice_.pool.resource and (event := window.latest(slice_.name)) and event.state == "usable"
         } - training
+        if free == self._free and moment - self._idle_looked < IDLE_LOOK / session.cloud.connection.speed:
+            return
+        self._idle_looked, self._free = moment, free
         if free:
             nodes = await observe.in_time(observe.read_nodes(session))
             free = {name for name in free - await busy_slices(session, nodes) if nodes[name]}

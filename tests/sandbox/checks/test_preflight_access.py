@@ -42,7 +42,7 @@ def test_a_job_needs_what_looks_after_it_and_its_logs_and_checkpoints_only_warn(
     job = {
         "name": "learn",
         "run": "workload",
-        "pool": "train",
+        "pool": "cpu",
         "slices": 1,
         "image": "a",
         "checkpoints": "gs://theirs/a",

@@ -95,7 +95,7 @@ def test_names_mounts_and_commands_reach_pods_and_helm_as_text(sandbox, tmp_path
         one for one in rig.kubernetes_of(config).items("batch/v1", "Job") if "job-" in one["metadata"]["name"]
     ]
     (container,) = started["spec"]["template"]["spec"]["containers"]
-    assert container["command"] == ["echo", code]
+    assert container["command"][3:] == ["hightide", "echo", code]
     assert {"name": "NOTE", "value": code} in container["env"]
     assert (
         json.loads(rig.session_of(config).cloud.helm.run("jobset-system", "get", "values", "jobset", "-ojson"))["note"]

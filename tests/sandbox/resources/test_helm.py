@@ -200,7 +200,7 @@ def test_a_release_is_ready_only_once_its_webhook_answers(sandbox):
 
     said.clear()
     sandbox.play({"webhooks": [refusal | {"seconds": 1}]})
-    assert ensure(60).detail == "simulated: a stand-in chart, and no operator runs"
+    assert ensure(60).detail == "simulated: a stand-in chart"
     assert {state for _, state, _ in said} == {"waiting"}
     assert session.cloud.kubernetes.get(release.probe) is None
 
