@@ -173,7 +173,7 @@ def with_auto_repair(fleet: Fleet) -> None:
     fleet.on_change = restart
 
 
-def with_ideal_operator(fleet: Fleet) -> None:
+def with_ideal_operator(fleet: Fleet, has_foresight: bool = True) -> None:
     """It acts the moment that a node is NotReady, knows whether the host will return in time, and checks nothing."""
     with_auto_repair(fleet)
     restart, recreation = fleet.on_change, fleet.assumed.deletion + fleet.assumed.creation
@@ -181,7 +181,8 @@ def with_ideal_operator(fleet: Fleet) -> None:
     def act() -> None:
         for index, pool in enumerate(fleet.pools):
             failure = pool.failure
-            if failure and pool.is_not_ready and (failure.returns_after or recreation) >= recreation:
+            will_return = has_foresight and failure and (failure.returns_after or recreation) < recreation
+            if failure and pool.is_not_ready and not will_return:
                 fleet.recreate(index)
         restart()
 

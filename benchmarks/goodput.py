@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from statistics import fmean, stdev
 
 from benchmarks.fleet import (
@@ -77,6 +77,7 @@ def lost(contender: Contender, assumed: Assumptions, slices: int, seed: int) -> 
 def _compare(slices: int, months: int) -> Json:
     contenders: dict[str, Contender] = {
         "ideal": with_ideal_operator,
+        "ideal without foresight": partial(with_ideal_operator, has_foresight=False),
         "hightide": Hightide(),
         "hightide with min_slices": Hightide(min_slices=slices * 3 // 4),
         "auto-repair": with_auto_repair,

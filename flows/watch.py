@@ -1,6 +1,7 @@
 """Keeping a window's slices alive and its jobs running. It takes the lock only to repair."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 
@@ -61,7 +62,7 @@ async def watch_until_drain(phase: WindowRun) -> Summary:
                 await asyncio.sleep(min(pause, (phase.window.drain_time - now()).total_seconds()))
     finally:
         await watcher.stop()
-    repairs = phase.window.repairs.items()
+    repairs = Counter(event.slice for event in phase.window.timeline if event.state == "repairing").items()
     return Summary(status="watched", notes=[f"{name} was re-created {times} time(s)." for name, times in repairs])
 
 

@@ -99,7 +99,7 @@ class JobOracle:
         self.stories[name].is_cancelled = True
 
     def lose_record(self):
-        """Only the cluster remembers anything, and a JobSet's count includes the failures that cost nothing."""
+        """Only the cluster remembers failures, and a JobSet's count includes the failures that cost nothing."""
         for name, old in self.stories.items():
             story = self.stories[name] = Story(commands=old.commands, finished=old.finished, windows=old.windows)
             if workload := self.world.kubernetes.workloads.get(name):
@@ -107,6 +107,7 @@ class JobOracle:
                 story.failures += [Failure(workload, "hang", False)] * workload.is_hung
                 story.launched_in = {workload.window}
                 story.finished = workload if self.launches[workload].has_finished else None
+            story.is_cancelled, story.is_known_finished = old.is_cancelled, old.is_known_finished
 
     def started(self, workload, job, truth):
         self.launches[workload] = Launch(dict(job.slices), truth.commands)

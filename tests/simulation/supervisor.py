@@ -54,8 +54,8 @@ class Supervisor:
             yield SECOND
         record, due = world.read(), {}
         for unit in [unit for unit in units if record.jobs.get(unit.name) == before.get(unit.name)]:
-            if job := supervision.decide(record, unit, seen[unit.name], look):
-                record.jobs[unit.name] = job
+            supervision.advance(record, unit, seen[unit.name], look)
+            if job := record.jobs.get(unit.name):
                 self._say(unit.name, before.get(unit.name), job)
             due[unit.name] = unit, job, supervision.orders(record, unit, seen[unit.name], look)
             oracle.check_decision(truths[unit.name], before.get(unit.name), *due[unit.name][1:])

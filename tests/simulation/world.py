@@ -7,6 +7,7 @@ from functools import lru_cache
 from random import Random
 
 from hightide.state.record import Record
+from hightide.state.store import intent_of
 from hightide.windows import booking, timetable
 from hightide.windows.timetable import DEADLINE, Existing
 from tests.simulation import phases
@@ -196,10 +197,7 @@ class World:
 
     def lose_record(self):
         """The store falls back on its copy of the schedules and owners."""
-        passing = {"timeline", "alerted", "watched", "tries"}
-        windows = {one.id: one.model_dump(mode="json", exclude=passing) for one in self.record.unfinished}
-        kept = self.record.model_dump(mode="json", include={"format", "recurrences", "owners"})
-        self.record = Record.model_validate(kept | {"windows": windows})
+        self.record = Record.model_validate_json(intent_of(self.record))
         self.jobs.lose_record()
         for pool in self.cloud.pools.values():
             # Nobody can know any more that it passed.

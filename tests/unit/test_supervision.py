@@ -8,7 +8,7 @@ from hightide.planning.workloads import units_of
 from hightide.spec.config import Config
 from hightide.spec.loading import as_data
 from hightide.spec.slices import Naming, slices
-from hightide.state.record import USER
+from hightide.state.record import USER, Check, Verdict
 from hightide.windows.health import judge
 from hightide.workloads import supervision
 from hightide.workloads.attempts import Progress
@@ -56,7 +56,14 @@ class Rig:
         self.live = replace(self.live, **fields)
 
     def repair(self, name="tpu-0"):
-        self.facts[name], self.record.verdicts[f"slice/{name}"].basis = NEW_NODES, "new"
+        self.facts[name] = NEW_NODES
+        self.check(name)
+
+    def check(self, name, cause=None):
+        """Check a slice, as the watch does when it has no result."""
+        checks = [Check(kind="device-count", target=name, status="failed", cause=cause)] if cause else []
+        basis = facts(name, **self.facts.get(name, {})).basis
+        self.record.verdicts[f"slice/{name}"] = Verdict(basis=basis, checks=checks)
 
     def look(self, now, progress=None, stopping=0, checkpoint=None, **options):
         record, unit = self.record, self.unit
@@ -64,8 +71,7 @@ class Rig:
         healths = {one.name: judge(one, record.verdicts.get(f"slice/{one.name}"), None, at(now)) for one in seen}
         look = Look(at(now), self.window, healths, [unit.name], **options)
         sight = Seen(self.live, stopping=stopping, progress=progress, checkpoint=checkpoint)
-        if job := supervision.decide(record, unit, sight, look):
-            record.jobs[unit.name] = job
+        supervision.advance(record, unit, sight, look)
         return supervision.orders(record, unit, sight, look)
 
     def fail_for_good(self, now=20):
@@ -128,6 +134,7 @@ def test_when_the_job_of_one_slice_is_made_anew(phase, circumstances, is_replace
     rig, given = Rig(ON_EACH), circumstances.split()
     rig.see(phase, failures=2 * (phase == "failed"))
     rig.look(20)
+    rig.check("tpu-0")
     if "new_nodes" in given:
         rig.repair()
     if "new_window" in given:
@@ -154,13 +161,46 @@ def test_a_failure_just_before_a_node_is_not_ready_costs_nothing(not_ready, stat
     rig = Rig(restarts=0)
     rig.see("failed", failures=1)
     rig.look(60)
+    for name in rig.job.slices:
+        rig.check(name)
+    rig.look(60.5)
     assert rig.job.alert.due == at(62)
     rig.facts["tpu-0"] = LOST
     rig.look(not_ready)
     assert (rig.job.state, bool(rig.job.failures), bool(rig.job.alert)) == (state, *[state == "failed"] * 2)
 
 
-def test_so_it_does_if_the_job_could_not_be_started_again_in_between():
+@pytest.mark.parametrize(("cause", "state"), [(None, "failed"), ("count", "suspended"), ("image", "failed")])
+def test_the_slices_of_a_job_that_fails_for_good_are_checked_and_a_broken_chip_costs_no_restart(cause, state):
+    rig = Rig()
+    rig.see("failed", failures=2)
+    rig.look(60, stopping=300)
+    assert len(rig.record.verdicts) == 2
+    rig.look(61)
+    rig.look(61.5)
+    assert (rig.record.verdicts, rig.job.state, rig.job.alert.due) == ({}, "failed", at(68))
+    rig.check("tpu-0")
+    rig.check("tpu-1", cause)
+    rig.look(63)
+    assert (rig.job.state, len(rig.job.failures), rig.job.recheck) == (state, 2 * (state == "failed"), None)
+    assert (rig.job.alert and rig.job.alert.due) == (at(62) if state == "failed" else None)
+
+
+def test_a_slice_that_other_pods_have_taken_is_not_checked_again():
+    rig = Rig()
+    rig.see("failed", failures=2)
+    rig.look(60, busy=["tpu-1"])
+    assert list(rig.record.verdicts) == ["slice/tpu-1"]
+
+
+def test_a_pod_that_starts_and_finishes_between_two_looks_is_an_attempt():
+    rig = Rig()
+    rig.see("complete")
+    rig.look(60, Progress("pod", at(11), at(50), [(at(12), 0), (at(50), 99)]))
+    assert [(one.ended, one.ending, one.steps[-1][1]) for one in rig.job.attempts] == [(at(50), "finished", 99)]
+
+
+def test_a_lost_host_also_costs_nothing_if_the_job_could_not_be_started_again_in_between():
     rig = Rig(ON_EACH)
     rig.see("pending", failures=1)
     rig.look(60, may_start=False)

@@ -37,6 +37,8 @@ class JobStatus(BaseModel):
     since: datetime | None = None
     detail: str = ""
     problem: str = Field(default="", exclude=True)
+    is_in_doubt: bool = Field(default=False, exclude=True)
+    """It has failed, and its slices are being checked."""
 
     @classmethod
     def of(cls, name: str, job: JobRecord) -> "JobStatus":
@@ -90,6 +92,7 @@ async def job_statuses(session: Session, units: Sequence[Unit], is_up: bool) -> 
             statuses.append(JobStatus(name=unit.name, job=unit.job.name, state="waiting", detail=detail))
             continue
         statuses.append(status := JobStatus.of(unit.name, job))
+        status.is_in_doubt = bool(stored and stored.recheck and stored.alert and now() < stored.alert.due)
         if not sight and job.is_on:
             status.state, status.detail = "suspended", "its cluster is gone"
         elif job.state == "suspended" and (stored is None or stored.is_on):
@@ -132,7 +135,7 @@ async def wait_for(
         failed_since = min(failed_since or now(), max(failed)) if failed else None
         is_certain = failed_since is None or now() - failed_since > doubt_at(connection.speed)
         left = float("inf") if timeout is None else began + timeout - time.monotonic()
-        if left <= 0 or (is_certain and all(job.is_over for job in found.jobs)):
+        if left <= 0 or (is_certain and all(job.is_over and not job.is_in_doubt for job in found.jobs)):
             return found
         await asyncio.sleep(min(connection.scaled(_WAIT_SECONDS, 1), left))
         try:

@@ -74,6 +74,8 @@ class JobRecord(Stored):
     """When each failure was seen that costs one of `restarts`."""
     grow_after: int | None = None
     """More slices are ready, and it takes them once a step after this one is committed."""
+    recheck: Literal["due", "begun"] | None = None
+    """It has spent its restarts, and its slices are to be checked, in case a chip is to blame."""
 
     attempts: list[Attempt] = Field(default_factory=list)
     checkpoint: int | None = None

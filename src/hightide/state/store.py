@@ -152,7 +152,7 @@ class State:
 
     def _back_up(self, before: Record, after: Record) -> None:
         """Keep a copy of the schedules and owners outside the record, so that windows close even if that is lost."""
-        if after.windows and (copy := _intent(after)) != (self._has_backup and _intent(before)):
+        if after.windows and (copy := intent_of(after)) != (self._has_backup and intent_of(before)):
             try:
                 self._storage.write(self.bucket, f"{self.folder}/bookings.json", copy)
                 self._has_backup = True
@@ -224,9 +224,12 @@ def applied_config(record: Record) -> Config | None:
     return None
 
 
-def _intent(record: Record) -> str:
+def intent_of(record: Record) -> str:
+    """Return what users have asked for and what must not be done twice, less all that changes often."""
     passing = {"timeline", "idle", "alerted", "watched", "tries"}
     windows = {window.id: window.model_dump(mode="json", exclude=passing) for window in record.unfinished}
-    return json.dumps(
-        record.model_dump(mode="json", include={"format", "recurrences", "owners"}) | {"windows": windows}
-    )
+    lasting = {"job", "state", "since", "launch", "settings", "windows"}
+    ended = {name: job for name, job in record.jobs.items() if job.state in ("succeeded", "cancelled")}
+    jobs = {name: job.model_dump(mode="json", include=lasting) for name, job in ended.items()}
+    kept = record.model_dump(mode="json", include={"format", "recurrences", "owners"})
+    return json.dumps(kept | {"windows": windows, "jobs": jobs})

@@ -59,13 +59,13 @@ async def look_at(session: Session, units: Sequence[Unit]) -> Sight:
     seen = {unit.name: _seen(session, unit, found[unit.name], ready) for unit in units}
     readings = (_with_progress(session, unit, seen[unit.name], found[unit.name], ready, moment) for unit in units)
     seen = dict(zip(seen, await asyncio.gather(*readings), strict=True))
-    may_take_slices = any(_may_take_slices(unit, record.jobs.get(unit.name), seen[unit.name]) for unit in units)
+    needs_pods = any(_cares_who_is_there(unit, record.jobs.get(unit.name), seen[unit.name]) for unit in units)
     look = Look(
         moment,
         session.window,
         {health.name: health for health in healths},
         units=everything,
-        busy=await busy_slices(session, nodes, but=everything) if may_take_slices else (),
+        busy=await busy_slices(session, nodes, but=everything) if needs_pods else (),
         speed=session.cloud.connection.speed,
         edited=[unit.name for unit in units if (job := found[unit.name].job) and unit.edits(job)],
     )
@@ -84,10 +84,11 @@ async def busy_slices(session: Session, nodes: observe.NodesByPool, but: Sequenc
     }
 
 
-def _may_take_slices(unit: Unit, job: JobRecord | None, seen: Seen) -> bool:
+def _cares_who_is_there(unit: Unit, job: JobRecord | None, seen: Seen) -> bool:
     """Listing every pod is the dearest read, and a job that runs on all its slices has no need of it."""
     is_whole = job is not None and job.is_on and len(job.slices) == unit.most
-    return unit.is_jobset and not (is_whole and seen.live and seen.live.phase == "running")
+    is_running = is_whole and seen.live is not None and seen.live.phase == "running"
+    return not is_running and (unit.is_jobset or bool(job and job.recheck) or bool(seen.live and seen.live.failures))
 
 
 def _seen(session: Session, unit: Unit, found: Found, ready: set[str]) -> Seen:

@@ -51,7 +51,7 @@ def runs_elsewhere(record: Record, job: JobRecord, unit: Unit, look: Look) -> bo
     return job.is_on and any(record.owner_of(name) != (look.window_id or USER) for name in others)
 
 
-def loss_of(job: JobRecord, unit: Unit, look: Look, is_running: bool = False) -> str:
+def loss_of(job: JobRecord, unit: Unit, look: Look, only_of_nodes: bool = False) -> str:
     """Say which of its slices it cannot run on any more. Pods that run go on while their nodes are there."""
     for name, basis in job.slices.items():
         health = look.healths.get(name)
@@ -59,7 +59,7 @@ def loss_of(job: JobRecord, unit: Unit, look: Look, is_running: bool = False) ->
             return f"{name} is no longer one of its slices"
         if health.state == "unknown" or not unit.needs_checked_nodes:
             continue
-        if health.facts.basis != basis or health.facts.missing or not (is_running or health.state == "ready"):
+        if health.facts.basis != basis or health.facts.missing or not (only_of_nodes or health.state == "ready"):
             return f"{name}: {health.reason or 'its nodes were replaced'}"
     return ""
 

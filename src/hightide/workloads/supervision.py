@@ -11,6 +11,7 @@ from hightide.planning.workloads import Unit
 from hightide.state.jobs import Ending, JobAlert, JobRecord, JobState
 from hightide.state.record import Record, WindowRecord
 from hightide.windows.actions import OPENING
+from hightide.windows.health import NOT_THE_NODES
 from hightide.windows.words import some
 from hightide.workloads import attempts, placement
 from hightide.workloads.seen import Live, Look, Seen
@@ -19,6 +20,8 @@ SHORT_GRACE = 10
 """Seconds for pods that cannot save, as a host is missing or they hang."""
 WINDOWS_KEPT = 10
 _NODES_UNKNOWN = "?"
+# The alert waits this many times as long for the slices' check as it does for a lost host to show.
+_RECHECK_DOUBTS = 4
 
 Order = Literal["create", "resume", "suspend", "delete", "hurry", "wait"]
 
@@ -43,11 +46,12 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
     if job.is_on:
         _follow(job, unit, live, seen, look)
     elif job.failures and job.state not in ("succeeded", "cancelled") and placement.can_see_slices(job, look):
-        loss = placement.loss_of(job, unit, look)
+        # The check that follows its last failure is no loss.
+        loss = placement.loss_of(job, unit, look, only_of_nodes=job.state == "failed")
         if loss and _refund(job, look):
             _stop(job, "suspended", loss, look.now, hurry=placement.lacks_a_host(job, look))
-    if job.is_on and live:
-        attempts.begin(job, seen.progress, seen.checkpoint, look.window_id, look.now)
+    if job.recheck and look.may_start:
+        _follow_recheck(job, live, seen, look)
     if not _is_ending(unit, look) and look.may_start:
         _renew(record, job, unit, live, look)
         if job.is_on and live and unit.job.min_slices:
@@ -55,6 +59,19 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
         if not (job.is_on or job.is_over):
             _start(record, job, unit, live, seen, look)
     return job
+
+
+def advance(record: Record, unit: Unit, seen: Seen, look: Look) -> None:
+    """Put the decision in the record. A slice whose result is dropped from it is checked again by the watch."""
+    before, job = record.jobs.get(unit.name), decide(record, unit, seen, look)
+    if job is None:
+        return
+    record.jobs[unit.name] = job
+    if job.recheck == "begun" and not (before and before.recheck == "begun"):
+        in_use = {*look.busy, *(name for other in record.jobs.values() if other.is_on for name in other.slices)}
+        for key in (f"slice/{name}" for name in job.slices if name not in in_use):
+            if (verdict := record.verdicts.get(key)) and not (verdict.by_hand or verdict.failed):
+                del record.verdicts[key]
 
 
 def orders(record: Record, unit: Unit, seen: Seen, look: Look) -> list[Order]:
@@ -141,6 +158,8 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
     has_notice = bool(live and live.evict_at)
     if loss or has_notice or (live and live.is_disrupted):
         _refund(job, look, "notice" if has_notice else "lost")
+    if live:
+        attempts.begin(job, seen.progress, seen.checkpoint, look.window_id, now)
     job.obstacle = _note_obstacle(job, live.obstacle if live else "", now)
     if is_complete and not (has_notice or loss or _may_have_been_stopped(job, unit, seen, look)):
         # A pool that is being deleted signals its pods too, so the verdict waits until the pools can be read.
@@ -228,8 +247,28 @@ def _fail(job: JobRecord, unit: Unit, why: str, look: Look, ending: Ending = "fa
         job.failures = job.failures[-unit.job.restarts - 1 :]
         detail = f"it has failed, after {unit.job.restarts} restart{'s' * (unit.job.restarts != 1)}: {why}"
         _stop(job, "failed", detail, look.now, ending, hurry=ending == "hung")
-        job.alert = JobAlert(kind="job failed", text=detail, due=look.now + look.doubt)
+        job.recheck = "due" if look.window and unit.needs_checked_nodes else None
+        wait = look.doubt * (_RECHECK_DOUBTS if job.recheck else 1)
+        job.alert = JobAlert(kind="job failed", text=detail, due=look.now + wait)
     job.uid = ""
+
+
+def _follow_recheck(job: JobRecord, live: Live | None, seen: Seen, look: Look) -> None:
+    """A chip can break while its node stays Ready, so a job that fails for good has its slices checked again."""
+    healths = [look.healths[name] for name in job.slices if name in look.healths]
+    if job.recheck == "due":
+        job.recheck = "due" if seen.stopping or (live and live.has_pods) else "begun"
+    elif broken := next(
+        (health for health in healths if health.failed_its_check and health.cause not in NOT_THE_NODES), None
+    ):
+        job.failures = []
+        _stop(job, "suspended", f"{broken.name}: {broken.reason}", look.now)
+    elif not any(
+        health.state == "unknown" or (health.state == "unchecked" and not health.is_taken) for health in healths
+    ):
+        job.recheck = None
+        if job.alert:
+            job.alert.due = min(job.alert.due, job.since + look.doubt)
 
 
 def _hang(job: JobRecord, unit: Unit, look: Look) -> None:
@@ -319,7 +358,7 @@ def _stop(
         attempts.end(job, ending)
     if job.alert and job.alert.kind == "job failed":
         job.alert = None
-    job.is_on, job.hurry, job.obstacle = False, hurry, ""
+    job.is_on, job.hurry, job.obstacle, job.recheck = False, hurry, "", None
     _enter(job, state, detail, now)
 
 

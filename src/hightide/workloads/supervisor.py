@@ -28,7 +28,7 @@ from hightide.state.jobs import JobRecord
 from hightide.state.record import Record
 from hightide.windows.observe import in_time
 from hightide.workloads.observe import Sight, host_pod, look_at
-from hightide.workloads.supervision import SHORT_GRACE, Order, decide, orders
+from hightide.workloads.supervision import SHORT_GRACE, Order, advance, orders
 
 log = logging.getLogger("hightide")
 
@@ -64,8 +64,7 @@ async def turn(session: Session, units: Sequence[Unit], **options: Any) -> tuple
         decided[:] = [unit for unit in units if record.jobs.get(unit.name) == before.get(unit.name)]
         look = replace(sight.look, window=record.windows.get(sight.look.window_id, sight.look.window))
         for unit in decided:
-            if job := decide(record, unit, sight.seen[unit.name], look):
-                record.jobs[unit.name] = job
+            advance(record, unit, sight.seen[unit.name], look)
 
     record = await session.update(edit)
     due = {unit.name: orders(record, unit, sight.seen[unit.name], sight.look) for unit in decided}

@@ -6,7 +6,7 @@ from tests.rig import eventually, kubernetes_of, status, up
 from tests.sandbox.changes.test_secret_references import add_version
 from tests.sandbox.jobs import rig
 from tests.sandbox.jobs.rig import JOB, PER_SLICE, becomes, jobs_of, jobset_of, pods_of, tell, training, trains
-from tests.sandbox.windows.rig import ONE, opened
+from tests.sandbox.windows.rig import AT_ONCE, ONE, opened
 
 SECRET = "projects/example-project/secrets/hf"
 
@@ -46,6 +46,18 @@ def test_a_hang_is_restarted_and_alerts_and_the_last_one_stops_the_job(sandbox):
     assert window.alert_kinds == ["ready", "job hung", "job failed"]
     assert "completed step" in window.alerts[1][1]
     assert ([attempt.ending for attempt in job.attempts], job.restarts) == (["hung", "hung"], 1)
+
+
+def test_a_job_that_fails_on_a_broken_chip_goes_on_after_the_repair_with_all_its_restarts(sandbox):
+    config = training(sandbox, JOB | {"restarts": 0}, {"repair": AT_ONCE}, pools=ONE)
+    window = opened(config)
+    sandbox.play({"hosts": [{"pool": "train-0", "host": 1, "fault": "missing-chip", "times": 1}]})
+    tell(config, "crash")
+    eventually(lambda: jobset_of(config)["status"].get("terminalState") == "Failed")
+    tell(config, "crash", on=False)
+    with rig.watching(window):
+        job = trains(config, attempts=2)
+    assert (job.restarts, window.record.repairs, "job failed" in window.alert_kinds) == (0, {"train-0": 1}, False)
 
 
 def test_maxtext_has_not_finished_when_it_exits_with_0_after_a_failed_save(sandbox):
