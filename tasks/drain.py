@@ -7,7 +7,7 @@ from datetime import datetime
 from prefect import task
 
 from hightide.checks.nodes import CORDON_ANNOTATION
-from hightide.checks.view import has_notice, pool_of
+from hightide.checks.view import has_notice, notice_time, pool_of
 from hightide.checks.workloads import JOBSET_LABEL
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
@@ -52,9 +52,10 @@ async def evict_pods(
 ) -> None:
     """Send SIGTERM to users' pods on these node pools, and record their jobs as cut off.
 
-    On the `others`, only pods that have had notice get it. They have `until` then to save, or else their own grace.
+    On the `others`, only pods whose notice is up get it. They have `until` then to save, or else their own grace.
     """
-    pods = [*await _cordon(session, node_pools), *filter(has_notice, await pods_on(session, others))]
+    pods, moment = await _cordon(session, node_pools), now()
+    pods += [pod for pod in await pods_on(session, others) if (time := notice_time(pod)) and time <= moment]
     await record_cut_off(session, pods)
     # Suspended first, a job is neither restarted nor taken to be complete when its pods end.
     await last_look(session)

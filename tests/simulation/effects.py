@@ -68,7 +68,8 @@ def _judge(world, action, booking):
 
 
 def _evicted(pools, action):
-    warned = [name for name in action.others if name in pools and pools[name].pod and pools[name].pod.evict_at]
+    notices = {name: pools[name].pod.evict_at for name in action.others if name in pools and pools[name].pod}
+    warned = [name for name, evict_at in notices.items() if evict_at and evict_at <= action.time]
     return [pools[name] for name in (*action.pools, *warned) if name in pools]
 
 

@@ -220,16 +220,17 @@ class JobOracle:
         if not launch.is_condemned and truth.is_training:
             require(truth.cause_to_stop, 14, truth.unit.name, "is stopped without a cause")
             self.counts[f"jobs stopped for {truth.cause_to_stop}"] += 1
-        elif not launch.is_condemned and truth.is_hung and not truth.cause_to_stop:
+        elif not launch.is_condemned and truth.is_hung and truth.is_here and not truth.cause_to_stop:
             for failure in [one for one in story.failures if one.cause == "hang"][-1:]:
                 failure.is_sure, failure.seen = True, truth.look.now
         launch.is_condemned = True
 
     def _follow_fresh_starts(self, truth, story, is_launched):
-        """A job has all its restarts again in a new window, after `up`, and if it is one slice's, on new nodes."""
+        """A job has its restarts again in a new window, after `up` or a failed check, and one slice's on new nodes."""
         unit, look, workload = truth.unit, truth.look, truth.workload
         is_new_window = is_launched and look.window_id not in story.launched_in
         has_new_nodes = not unit.is_jobset and any(self._has_lost(one.workload) for one in story.failures)
+        has_bad_chips = any(health.cause == "count" for health in look.healths.values())
         is_first_look = look.window_id not in story.windows
         is_taken_over = is_first_look and truth.is_here and truth.has_pods
         if is_new_window and is_first_look and not is_taken_over:
@@ -237,7 +238,7 @@ class JobOracle:
         if (
             is_new_window
             or is_taken_over
-            or ((look.attended or has_new_nodes) and len(story.failures) > unit.job.restarts)
+            or ((look.attended or has_new_nodes or has_bad_chips) and len(story.failures) > unit.job.restarts)
         ):
             for failure in story.failures:
                 failure.is_sure = False

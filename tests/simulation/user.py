@@ -311,9 +311,12 @@ def cancel_job(world, _, plan):
     if is_up:
         yield from supervisor.supervise(may_start=False)
     world.clock.rouse()
+    window_id = supervisor.window.id if supervisor.window else ""
     for unit in supervisor.units:
-        supervision.cancel(world.read(), unit.name, unit.job.name, world.clock.now)
-        world.jobs.cancelled(unit.name)
+        supervision.cancel(world.read(), unit.name, unit.job.name, window_id, world.clock.now)
+        # The user is told of one that has finished already.
+        if world.record.jobs[unit.name].state != "succeeded":
+            world.jobs.cancelled(unit.name)
     world.counts["jobs cancelled"] += 1
     yield SECOND
     if is_up:

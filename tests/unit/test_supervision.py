@@ -8,7 +8,7 @@ from hightide.planning.workloads import units_of
 from hightide.spec.config import Config
 from hightide.spec.loading import as_data
 from hightide.spec.slices import Naming, slices
-from hightide.state.record import USER, Check, Verdict
+from hightide.state.record import USER, Check, Release, Verdict
 from hightide.windows.health import judge
 from hightide.workloads import supervision
 from hightide.workloads.attempts import Progress
@@ -64,6 +64,7 @@ class Rig:
         checks = [Check(kind="device-count", target=name, status="failed", cause=cause)] if cause else []
         basis = facts(name, **self.facts.get(name, {})).basis
         self.record.verdicts[f"slice/{name}"] = Verdict(basis=basis, checks=checks)
+        self.record.released |= {} if cause else {name: Release(flavor="tpu", quota={})}
 
     def look(self, now, progress=None, stopping=0, checkpoint=None, **options):
         record, unit = self.record, self.unit
@@ -186,6 +187,19 @@ def test_the_slices_of_a_job_that_fails_for_good_are_checked_and_a_broken_chip_c
     assert (rig.job.alert and rig.job.alert.due) == (at(62) if state == "failed" else None)
 
 
+def test_a_jobset_whose_slice_other_pods_took_first_gives_way_and_takes_what_is_free():
+    rig = Rig(ELASTIC)
+    rig.see("pending")
+    assert (rig.look(11, busy=["tpu-1"]), list(rig.job.slices), rig.job.failures) == (["delete"], ["tpu-0"], [])
+
+
+def test_a_job_that_is_cancelled_before_its_window_has_started_it_stays_cancelled():
+    rig = Rig(ON_EACH)
+    rig.job.windows, rig.live = ["yesterday's"], None
+    supervision.cancel(rig.record, rig.unit.name, "train", rig.window.id, at(11))
+    assert (rig.look(12), rig.job.state) == ([], "cancelled")
+
+
 def test_a_slice_that_other_pods_have_taken_is_not_checked_again():
     rig = Rig()
     rig.see("failed", failures=2)
@@ -233,7 +247,7 @@ def test_a_job_goes_on_with_fewer_slices_and_grows_after_a_checkpoint():
 def test_what_a_later_window_runs_again(end, runs_again):
     rig = Rig()
     if end == "cancel":
-        supervision.cancel(rig.record, "train", "train", at(20))
+        supervision.cancel(rig.record, "train", "train", rig.window.id, at(20))
     else:
         rig.see(end.replace("notice", "complete"), failures=2 * (end == "failed"))
         rig.see(evict_at=at(470) if end == "notice" else None)

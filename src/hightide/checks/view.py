@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import datetime
 
 from hightide.cloud.cloud import Cloud
 from hightide.cloud.errors import CloudError, Refused
@@ -36,6 +38,14 @@ def is_ready(node: Json) -> bool:
 
 def has_notice(pod: Json) -> bool:
     return DRAIN_ANNOTATION in at(pod, "metadata.annotations", {})
+
+
+def notice_time(pod: Json) -> datetime | None:
+    """Return when a pod's notice says that it is evicted."""
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(at(pod, "metadata.annotations", {}).get(DRAIN_ANNOTATION, ""))
+        return moment if moment.tzinfo else None
+    return None
 
 
 def uses_accelerators(pod: Json) -> bool:

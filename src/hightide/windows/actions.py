@@ -247,7 +247,7 @@ class Evict(Action):
 
     pools: tuple[str, ...]
     others: tuple[str, ...] = ()
-    """The pools that are not paid for and go too. Only pods that have had notice are stopped there."""
+    """The pools that are not paid for and go too. Only pods whose notice is up are stopped there."""
 
     def succeed(self, record: Record) -> None:
         record.windows[self.window].evicted = True

@@ -83,15 +83,15 @@ async def cancel(given: Session, name: str | None) -> list[str]:
     if is_up and units:
         await supervise(session, units, may_start=False)
     names = {unit.name: unit.job.name for unit in units} or {key: jobs[key].job for key in removed}
-    await session.update(partial(_cancel, names=names))
+    await session.update(partial(_cancel, names=names, window_id=session.window.id if session.window else ""))
     if is_up:
         await supervise(session, units, may_start=False) if units else await in_thread(_delete, session, removed)
     return list(names)
 
 
-def _cancel(record: Record, names: dict[str, str]) -> None:
+def _cancel(record: Record, names: dict[str, str], window_id: str) -> None:
     for name, job_name in names.items():
-        supervision.cancel(record, name, job_name, now())
+        supervision.cancel(record, name, job_name, window_id, now())
 
 
 def _delete(session: Session, names: Sequence[str]) -> None:

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TypeVar
 
-from hightide.checks.view import is_ready, name_of, pool_of, uses_accelerators
+from hightide.checks.view import is_ready, name_of, notice_time, pool_of, uses_accelerators
 from hightide.checks.workloads import LAUNCH_KEY, WINDOW_KEY, Found, LiveJob, ending_of, host_of, owner_of, read_jobs
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.planning.inputs import slices_of
 from hightide.planning.workloads import Unit, units_of
 from hightide.resources.fields import at
-from hightide.resources.pods import DRAIN_ANNOTATION
 from hightide.session import Session
 from hightide.spec.checkpoints import checkpoint_folder
 from hightide.spec.values import Json
@@ -117,7 +116,6 @@ def _is_alive(pod: Json, ready: set[str]) -> bool:
 
 
 def _live(job: LiveJob, ready: set[str]) -> Live:
-    notices = (at(pod, "metadata.annotations", {}).get(DRAIN_ANNOTATION) for pod in job.pods)
     return Live(
         uid=job.body["metadata"]["uid"],
         launch=job.launch or 0,
@@ -132,7 +130,7 @@ def _live(job: LiveJob, ready: set[str]) -> Live:
         has_pods=any(_is_alive(pod, ready) for pod in job.running_pods),
         is_disrupted=any(_is_disrupted(pod, ready) for pod in job.pods),
         has_finished_part=job.has_finished_part,
-        evict_at=min((time for text in notices if (time := _time(text))), default=None),
+        evict_at=min(filter(None, map(notice_time, job.pods)), default=None),
     )
 
 
@@ -146,13 +144,6 @@ def _is_disrupted(pod: Json, ready: set[str]) -> bool:
     conditions = at(pod, "status.conditions", [])
     is_stranded = at(pod, "status.phase") == "Running" and pod["spec"]["nodeName"] not in ready
     return is_stranded or any((one["type"], one["status"]) == ("DisruptionTarget", "True") for one in conditions)
-
-
-def _time(text: str | None) -> datetime | None:
-    with suppress(ValueError):
-        time = datetime.fromisoformat(text or "")
-        return time if time.tzinfo else None
-    return None
 
 
 def host_pod(found: Found, host: tuple[int, int] = (0, 0)) -> Json | None:
@@ -197,7 +188,7 @@ async def _progress(
     progress = Progress(
         pod["metadata"]["uid"],
         datetime.fromisoformat(pod["status"]["startTime"]),
-        (_time(ending_of(pod).get("finishedAt")) or moment) if has_ended else None,
+        datetime.fromisoformat(ending_of(pod).get("finishedAt") or moment.isoformat()) if has_ended else None,
         is_stopping="deletionTimestamp" in pod["metadata"] or not (job and _is_of_launch(pod, job)),
     )
     attempt = next((one for one in (job.attempts[-1:] if job else []) if one.pod == progress.pod), None)

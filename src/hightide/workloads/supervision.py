@@ -47,7 +47,8 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
         _follow(job, unit, live, seen, look)
     elif job.failures and job.state not in ("succeeded", "cancelled") and placement.can_see_slices(job, look):
         # The check that follows its last failure is no loss.
-        loss = placement.loss_of(job, unit, look, only_of_nodes=job.state == "failed")
+        is_cordoned = any(look.healths[name].facts.cordon for name in job.slices)
+        loss = placement.loss_of(job, unit, look, only_of_nodes=job.state == "failed" and not is_cordoned)
         if loss and _refund(job, look):
             _stop(job, "suspended", loss, look.now, hurry=placement.lacks_a_host(job, look))
     if job.recheck and look.may_start:
@@ -69,9 +70,10 @@ def advance(record: Record, unit: Unit, seen: Seen, look: Look) -> None:
     record.jobs[unit.name] = job
     if job.recheck == "begun" and not (before and before.recheck == "begun"):
         in_use = {*look.busy, *(name for other in record.jobs.values() if other.is_on for name in other.slices)}
-        for key in (f"slice/{name}" for name in job.slices if name not in in_use):
-            if (verdict := record.verdicts.get(key)) and not (verdict.by_hand or verdict.failed):
-                del record.verdicts[key]
+        for name in job.slices.keys() - in_use:
+            if (verdict := record.verdicts.get(f"slice/{name}")) and not (verdict.by_hand or verdict.failed):
+                del record.verdicts[f"slice/{name}"]
+                record.released.pop(name, None)
 
 
 def orders(record: Record, unit: Unit, seen: Seen, look: Look) -> list[Order]:
@@ -100,8 +102,10 @@ def submit(record: Record, unit: Unit, now: datetime, restart: bool = False) -> 
         _reset(job, "it was restarted" if restart else "it was submitted", now)
 
 
-def cancel(record: Record, name: str, job_name: str, now: datetime) -> None:
+def cancel(record: Record, name: str, job_name: str, window_id: str, now: datetime) -> None:
     job = record.jobs.setdefault(name, JobRecord(job=job_name, since=now))
+    # Or a window that has not started it yet would do so now.
+    _note_window(job, window_id)
     if job.state not in ("succeeded", "cancelled"):
         _stop(job, "cancelled", "", now, "stopped")
 
@@ -154,7 +158,8 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
     has_failed = _count_failures(job, live, now)
     if look.window_id not in job.windows and not (loss or _is_ending(unit, look)) and live and live.has_pods:
         # A window has taken over the pools that it runs on, and has restarts of its own.
-        job.windows, job.failures = [*job.windows, look.window_id][-WINDOWS_KEPT:], []
+        _note_window(job, look.window_id)
+        job.failures = []
     has_notice = bool(live and live.evict_at)
     if loss or has_notice or (live and live.is_disrupted):
         _refund(job, look, "notice" if has_notice else "lost")
@@ -179,6 +184,9 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
             _enter(job, "waiting", "its pods are starting", now)
     elif live.phase == "failed" or (has_failed and _must_be_made_anew(job, unit, live)):
         _fail(job, unit, live.failure, look)
+    elif live.phase == "pending" and unit.is_jobset and (taken := sorted(job.slices.keys() & set(look.busy))):
+        # Its other pods would give up waiting, at the cost of a restart each time.
+        _stop(job, "waiting", f"other pods took {some(taken)} first", now, "stopped")
     elif live.phase == "running" and job.state == "running" and attempts.is_stalled(job, unit.job.stall_after, now):
         _hang(job, unit, look)
     else:
@@ -332,7 +340,7 @@ def _start(record: Record, job: JobRecord, unit: Unit, live: Live | None, seen: 
         job.launch, job.uid, job.counted = max(job.launch, seen.live.launch if seen.live else 0) + 1, "", 0
     job.is_on, job.settings, job.grow_after, job.obstacle = True, unit.settings, None, ""
     job.slices = {name: look.healths[name].facts.basis for name in chosen}
-    job.windows = [*(one for one in job.windows if one != look.window_id), look.window_id][-WINDOWS_KEPT:]
+    _note_window(job, look.window_id)
     _enter(job, "waiting", "its pods have not all started", look.now)
 
 
@@ -344,6 +352,10 @@ def _grow(record: Record, job: JobRecord, unit: Unit, live: Live, seen: Seen, lo
         _stop(job, "waiting", "it takes more slices", look.now, "grown")
     elif job.grow_after is None:
         job.grow_after = seen.checkpoint
+
+
+def _note_window(job: JobRecord, window_id: str) -> None:
+    job.windows = [*(one for one in job.windows if one != window_id), window_id][-WINDOWS_KEPT:]
 
 
 def _reset(job: JobRecord, detail: str, now: datetime) -> None:
