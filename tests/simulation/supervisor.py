@@ -53,7 +53,9 @@ class Supervisor:
         if world.random.random() < 0.3:
             yield SECOND
         record, due = world.read(), {}
-        for unit in [unit for unit in units if record.jobs.get(unit.name) == before.get(unit.name)]:
+        for unit in [
+            unit for unit in units if supervision.is_unchanged(before.get(unit.name), record.jobs.get(unit.name))
+        ]:
             supervision.advance(record, unit, seen[unit.name], look)
             if job := record.jobs.get(unit.name):
                 self._say(unit.name, before.get(unit.name), job)

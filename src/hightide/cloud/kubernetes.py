@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from hightide.cloud.concealing import concealed
-from hightide.cloud.errors import Blocked, Invalid, NotFound, Transient, classify
+from hightide.cloud.errors import Blocked, Conflict, Invalid, NotFound, Transient, classify
 from hightide.cloud.google import THREADS, Google, or_none
 from hightide.spec.values import Json
 
@@ -152,6 +152,9 @@ class Kubernetes:
         if response.status_code == 401:
             self._google.token(renew=True)
         message = concealed(json.loads(text).get("message", text) if text.startswith("{") else text[:500])
+        if response.status_code == 422 and "metadata.uid" in message:
+            # A patch that names its object has met a namesake.
+            raise Conflict(message)
         if "failed calling webhook" in message or "is being terminated" in message:
             raise Blocked(message)
         raise Invalid(message) if response.status_code == 422 else classify(response.status_code, message)

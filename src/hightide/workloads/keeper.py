@@ -5,11 +5,11 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from hightide.cloud.cloud import in_thread
-from hightide.cloud.errors import CloudError, HightideError
+from hightide.cloud.errors import CloudError, HightideError, Transient
 from hightide.session import Session
 from hightide.state.jobs import JobAlert
 from hightide.state.record import CLUSTER, Record, now
@@ -24,6 +24,7 @@ log = logging.getLogger("hightide")
 
 NODE_POLL_SECONDS = 2
 IDLE_LOOK = timedelta(minutes=1)
+REFUSED_FOR = timedelta(minutes=1)
 LAST_LOOK_SECONDS = 8
 _JOBS_IN_AN_ALERT = 5
 
@@ -32,6 +33,7 @@ class Keeper:
     def __init__(self, phase: WindowRun) -> None:
         self._phase = WindowRun(phase.session.without_lock(), phase.window)
         self._idle_looked = now() - IDLE_LOOK
+        self._refused_since: datetime | None = None
         self._free: set[str] = set()
         self._nodes: dict[str, str] | None = None
 
@@ -41,17 +43,27 @@ class Keeper:
         session, due = phase.session, set[str]()
         if CLUSTER not in session.state.record.owners or phase.window.state not in ("open", "draining"):
             return False
-        try:
-            if units := all_units(session):
-                _, due = await turn(session, units, may_start=may_start_jobs(phase.window))
-        except HightideError:
-            # The cluster may have been re-created, with another endpoint.
-            session.cloud.forget_cluster()
-            raise
-        finally:
-            await self._send_alerts()
+        may_start, jobs = may_start_jobs(phase.window), session.state.record.jobs.values()
+        if (units := all_units(session)) and (may_start or any(job.is_on or job.has_open_attempt for job in jobs)):
+            try:
+                due, self._refused_since = await turn(session, units, may_start=may_start), None
+            except HightideError as error:
+                await self._tell_of(error)
+        await self._send_alerts()
         await self._note_idle()
         return bool(due)
+
+    async def _tell_of(self, error: HightideError) -> None:
+        """Alert if orders keep being refused. The watch alerts if the cluster cannot be read at all."""
+        phase = self._phase
+        log.warning("The jobs could not be looked after this time: %s", error)
+        # The cluster may have been re-created, with another endpoint.
+        phase.session.cloud.forget_cluster()
+        if phase.window.opened and not isinstance(error, Transient):
+            self._refused_since = self._refused_since or now()
+            if now() - self._refused_since >= REFUSED_FOR / phase.session.cloud.connection.speed:
+                text = f"A job cannot be started, suspended or resumed: {error}"
+                await phase.alert("jobs", "needs attention", text, type(error).__name__)
 
     async def run(self) -> None:
         """Look until cancelled: at once when a node changes, and otherwise every 20 s."""

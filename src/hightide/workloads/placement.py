@@ -51,13 +51,18 @@ def runs_elsewhere(record: Record, job: JobRecord, unit: Unit, look: Look) -> bo
     return job.is_on and any(record.owner_of(name) != (look.window_id or USER) for name in others)
 
 
-def loss_of(job: JobRecord, unit: Unit, look: Look, only_of_nodes: bool = False) -> str:
-    """Say which of its slices it cannot run on any more. Pods that run go on while their nodes are there."""
+def loss_of(job: JobRecord, unit: Unit, look: Look, only_of_nodes: bool = False, is_intact: bool = False) -> str:
+    """Say which of its slices it cannot run on any more. With `only_of_nodes`, a cordon or a check is no reason.
+
+    A job whose pods all run on Ready nodes `is_intact`. It needs no other node, unless its slices are multi-host.
+    """
     for name, basis in job.slices.items():
         health = look.healths.get(name)
-        if health is None:
+        if health is None and not is_intact:
             return f"{name} is no longer one of its slices"
-        if health.state == "unknown" or not unit.needs_checked_nodes:
+        if health is None or health.state == "unknown" or not unit.needs_checked_nodes:
+            continue
+        if is_intact and not health.facts.is_multi_host:
             continue
         if health.facts.basis != basis or health.facts.missing or not (only_of_nodes or health.state == "ready"):
             return f"{name}: {health.reason or 'its nodes were replaced'}"

@@ -44,7 +44,7 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
     if is_elsewhere and live and _is_doing_well(job, unit, live, seen, look):
         return job
     if job.is_on:
-        _follow(job, unit, live, seen, look)
+        _follow(job, unit, live, seen, look, is_elsewhere)
     elif job.failures and job.state not in ("succeeded", "cancelled") and placement.can_see_slices(job, look):
         # The check that follows its last failure is no loss.
         is_cordoned = any(look.healths[name].facts.cordon for name in job.slices)
@@ -74,6 +74,16 @@ def advance(record: Record, unit: Unit, seen: Seen, look: Look) -> None:
             if (verdict := record.verdicts.get(f"slice/{name}")) and not (verdict.by_hand or verdict.failed):
                 del record.verdicts[f"slice/{name}"]
                 record.released.pop(name, None)
+
+
+def is_unchanged(before: JobRecord | None, latest: JobRecord | None) -> bool:
+    """Return whether what was seen with the one record still holds for the other. New steps do not outdate it."""
+
+    def essence(job: JobRecord | None) -> object:
+        attempt = [(one.pod, one.window, one.ended) for one in job.attempts[-1:]] if job else []
+        return job and (job.model_dump(exclude={"attempts", "checkpoint"}), attempt)
+
+    return essence(before) == essence(latest)
 
 
 def orders(record: Record, unit: Unit, seen: Seen, look: Look) -> list[Order]:
@@ -116,8 +126,8 @@ def _recorded(record: Record, unit: Unit, seen: Seen, now: datetime) -> JobRecor
     if live and (job is None or live.launch > job.launch):
         job = JobRecord(job=unit.job.name, since=now, is_on=True, launch=live.launch, windows=[live.window])
         job.slices, job.settings = dict(live.slices), live.settings or unit.settings
-        if live.phase in ("running", "complete") and not live.is_disrupted and unit.is_jobset:
-            # A JobSet that was resumed after a repair still names the nodes that it was made for.
+        if live.phase in ("running", "complete") and not live.is_disrupted:
+            # It names the nodes that it was made for, and may have been resumed or restarted on others since.
             job.slices = dict.fromkeys(job.slices, _NODES_UNKNOWN)
         return job
     if job is None:
@@ -149,12 +159,12 @@ def _is_ending(unit: Unit, look: Look) -> bool:
     )
 
 
-def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Look) -> None:
+def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Look, is_elsewhere: bool) -> None:
     """Bring the record of a job that is on up to date, and turn it off if it has ended or cannot go on."""
     if _NODES_UNKNOWN in job.slices.values() and placement.can_see_slices(job, look):
         job.slices = {name: look.healths[name].facts.basis for name in job.slices}
     is_complete = bool(live and live.phase == "complete")
-    now, loss = look.now, placement.loss_of(job, unit, look, is_complete or bool(live and live.phase == "running"))
+    now, loss = look.now, _loss_while_on(job, unit, live, look, is_elsewhere)
     has_failed = _count_failures(job, live, now)
     if look.window_id not in job.windows and not (loss or _is_ending(unit, look)) and live and live.has_pods:
         # A window has taken over the pools that it runs on, and has restarts of its own.
@@ -193,6 +203,15 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
         is_running = live.phase == "running"
         _enter(job, "running" if is_running else "waiting", "" if is_running else "its pods have not all started", now)
         job.hurry = job.hurry and not is_running
+
+
+def _loss_while_on(job: JobRecord, unit: Unit, live: Live | None, look: Look, is_elsewhere: bool) -> str:
+    """A pool that grows, or that has left the configuration and is still there, takes nothing from a running job."""
+    if live is None or live.phase not in ("running", "complete"):
+        return placement.loss_of(job, unit, look)
+    are_there = all(name in look.healths and look.healths[name].facts.pool == "there" for name in job.slices)
+    is_intact = (live.phase == "running" or are_there) and not (live.is_disrupted or is_elsewhere)
+    return placement.loss_of(job, unit, look, only_of_nodes=True, is_intact=is_intact)
 
 
 def _may_have_been_stopped(job: JobRecord, unit: Unit, seen: Seen, look: Look) -> bool:

@@ -28,32 +28,32 @@ from hightide.state.jobs import JobRecord
 from hightide.state.record import Record
 from hightide.windows.observe import in_time
 from hightide.workloads.observe import Sight, host_pod, look_at
-from hightide.workloads.supervision import SHORT_GRACE, Order, advance, orders
+from hightide.workloads.supervision import SHORT_GRACE, Order, advance, is_unchanged, orders
 
 log = logging.getLogger("hightide")
 
 TAIL_LINES = 20
 
 
-async def supervise(session: Session, units: Sequence[Unit], patience: float = 0, **options: Any) -> Sight:
-    """Bring these jobs into line with their records, and return the last look. The options are fields of `Look`.
+async def supervise(session: Session, units: Sequence[Unit], patience: float = 0, **options: Any) -> None:
+    """Bring these jobs into line with their records. The options are fields of `Look`.
 
     It waits up to `patience` seconds for pods that must end first. It needs no lock: a decision is recorded only if
     nobody has changed the job since it was read, and each order names the very object that it is for.
     """
     deadline, rounds = time.monotonic() + patience, 0
     while True:
-        sight, given = await turn(session, units, **options)
+        given = await turn(session, units, **options)
         rounds += bool(given - {"wait"})
         if not given or rounds > 10 or (given == {"wait"} and time.monotonic() >= deadline):
-            return sight
+            return
         # A user's word counts once, or a job that fails at once would be started for ever.
         options |= {} if "again" in given else {"attended": False}
         await asyncio.sleep(session.cloud.connection.scaled(1, 0.2) if given == {"wait"} else 0.1)
 
 
-async def turn(session: Session, units: Sequence[Unit], **options: Any) -> tuple[Sight, set[str]]:
-    """Look once and act. Return what was seen and the kinds of order that were due, or `again` after a race."""
+async def turn(session: Session, units: Sequence[Unit], **options: Any) -> set[str]:
+    """Look once and act. Return the kinds of order that were due, or `again` after a race."""
     await session.save()
     before = dict((await session.read()).jobs)
     sight = await look_at(session, units)
@@ -61,7 +61,7 @@ async def turn(session: Session, units: Sequence[Unit], **options: Any) -> tuple
     decided: list[Unit] = []
 
     def edit(record: Record) -> None:
-        decided[:] = [unit for unit in units if record.jobs.get(unit.name) == before.get(unit.name)]
+        decided[:] = [unit for unit in units if is_unchanged(before.get(unit.name), record.jobs.get(unit.name))]
         look = replace(sight.look, window=record.windows.get(sight.look.window_id, sight.look.window))
         for unit in decided:
             advance(record, unit, sight.seen[unit.name], look)
@@ -76,7 +76,7 @@ async def turn(session: Session, units: Sequence[Unit], **options: Any) -> tuple
     for result in await asyncio.gather(*acts, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
-    return sight, {order for some in due.values() for order in some} | ({"again"} if decided != [*units] else set())
+    return {order for some in due.values() for order in some} | ({"again"} if decided != [*units] else set())
 
 
 def _log_change(name: str, before: JobRecord | None, after: JobRecord) -> None:
@@ -141,7 +141,7 @@ async def _label_nodes(session: Session, job: JobRecord, sight: Sight) -> None:
     nodes = [node for name in checked for node in sight.nodes[name]]
 
     def label(node: Json) -> None:
-        fields = {"resourceVersion": node["metadata"]["resourceVersion"], "labels": {VALIDATED_LABEL: "true"}}
+        fields = {"uid": node["metadata"]["uid"], "labels": {VALIDATED_LABEL: "true"}}
         with suppress(Conflict):
             session.cloud.kubernetes.patch(node, {"metadata": fields})
 

@@ -2,11 +2,13 @@
 
 import pytest
 
+from hightide.checks.view import name_of
+from hightide.cloud.errors import Conflict
 from hightide.resources.pods import VALIDATED_LABEL
-from tests.rig import eventually, kubernetes_of, status
+from tests.rig import eventually, kubernetes_of, status, up
 from tests.sandbox.jobs import rig
 from tests.sandbox.jobs.rig import JOB, PER_SLICE, becomes, jobset_of, lose_host, pods_of, tell, training, trains
-from tests.sandbox.windows.rig import AT_ONCE, ONE, accelerator_nodes, opened, pause_repairs
+from tests.sandbox.windows.rig import AT_ONCE, ONE, accelerator_nodes, opened, pause_repairs, window_config
 
 
 @pytest.mark.parametrize("kueue", [False, pytest.param(True, marks=pytest.mark.soak)])
@@ -78,3 +80,40 @@ def test_a_job_on_one_slice_is_suspended_and_started_again_alike(sandbox):
         lose_host(sandbox, "train-0")
         job = trains(config, "learn-train-0", attempts=2)
     assert (job.restarts, job.attempts[0].ending, "job failed" in window.alert_kinds) == (0, "lost", False)
+
+
+def test_a_gpu_job_is_stopped_only_by_the_loss_of_its_own_node(sandbox):
+    def with_nodes(nodes):
+        return config.model_copy(update={"pools": [config.pools[0].model_copy(update={"nodes": nodes})]})
+
+    gpus = {"name": "train", "machine_type": "g2-standard-8", "nodes": 2}
+    script = "echo rank $NODE_RANK of $PET_NNODES; getent hosts $MASTER_ADDR && echo found; sleep 600"
+    window = opened(config := training(sandbox, JOB | {"command": ["sh", "-c", script]}, pools=[gpus]))
+    eventually(lambda: rig.log_of(config, host=1)[::2] == ["rank 1 of 2", "found"])
+    pods = {pod["metadata"]["uid"]: pod["spec"]["nodeName"] for pod in pods_of(config)}
+    with rig.watching(window):
+        up(with_nodes(3), skip_preflight=True)
+        kubernetes = kubernetes_of(config)
+        (new,) = [
+            one
+            for one in kubernetes.items("v1", "Node")
+            if "-train-" in name_of(one) and name_of(one) not in pods.values()
+        ]
+        assert VALIDATED_LABEL not in new["metadata"]["labels"]
+        lose_host(sandbox, "train", host=2)
+        eventually(lambda: window.states == {"train": "dead"})
+        window.look()
+        assert {pod["metadata"]["uid"] for pod in pods_of(config) if "deletionTimestamp" not in pod["metadata"]} == set(
+            pods
+        )
+        lose_host(sandbox, "train", host=0)
+        becomes(config, "suspended")
+
+
+def test_a_patch_that_names_its_node_leaves_a_namesake_alone(sandbox):
+    opened(config := window_config(pools=ONE))
+    node = accelerator_nodes(config)[0]
+    with pytest.raises(Conflict):
+        kubernetes_of(config).patch(
+            node, {"metadata": {"uid": "of-its-forerunner", "labels": {VALIDATED_LABEL: "true"}}}
+        )

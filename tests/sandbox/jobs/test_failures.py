@@ -2,7 +2,10 @@
 
 import pytest
 
-from tests.rig import eventually, kubernetes_of, status, up
+from hightide.planning.inputs import slices_of
+from hightide.resources.jobs import job_template
+from hightide.resources.pods import indexed_job
+from tests.rig import eventually, kubernetes_of, plan, session_of, status, up
 from tests.sandbox.changes.test_secret_references import add_version
 from tests.sandbox.jobs import rig
 from tests.sandbox.jobs.rig import JOB, PER_SLICE, becomes, jobs_of, jobset_of, pods_of, tell, training, trains
@@ -90,3 +93,36 @@ def test_with_no_worker_kubernetes_restarts_the_pod_of_a_job_on_one_slice(sandbo
     running = {pod["metadata"]["uid"] for pod in pods_of(config) if pod["status"]["phase"] == "Running"}
     window.look()
     assert running <= {pod["metadata"]["uid"] for pod in pods_of(config) if "deletionTimestamp" not in pod["metadata"]}
+
+
+def test_a_jobset_that_kubernetes_keeps_refusing_alerts_once(sandbox):
+    window = opened(config := training(sandbox, pools=ONE))
+    sandbox.play({"webhooks": [{"name": "vjobset.kb.io", "group": "jobset.x-k8s.io"}]})
+    kubernetes_of(config).delete(jobset_of(config))
+    with rig.watching(window):
+        eventually(lambda: "needs attention" in window.alert_kinds)
+        sandbox.play({"webhooks": []})
+        eventually(lambda: jobset_of(config) and jobs_of(config)[0].state == "running")
+    assert window.alert_kinds == ["ready", "needs attention"]
+    assert "vjobset.kb.io" in window.alerts[-1][1]
+
+
+def test_a_job_that_an_earlier_release_started_runs_on_untouched_and_is_restarted_when_it_fails(sandbox):
+    config = training(sandbox, PER_SLICE | {"command": ["sleep", "600"]}, pools=ONE)
+    window, kubernetes = opened(without := config.model_copy(update={"jobs": []})), kubernetes_of(config)
+    (on,) = slices_of(session_of(without))
+    service, job = indexed_job(config, "learn-train-0", job_template(config, config.jobs[0], on), 2, {})
+    job["metadata"]["annotations"] = {"hightide/nodes": "", "hightide/window": window.id}
+    kubernetes.create(service)
+    uid = kubernetes.create(job)["metadata"]["uid"]
+    eventually(lambda: kubernetes.get(job)["status"].get("ready") == 2)
+    assert (plan(config).changes, up(config, skip_preflight=True).status) == ([], "ready")
+    window.look()
+    assert (kubernetes.get(job)["metadata"]["uid"], kubernetes.get(job)["status"]["ready"]) == (uid, 2)
+    kubernetes.delete(
+        kubernetes.items("v1", "Pod", "default", labelSelector="job-name=learn-train-0")[0], gracePeriodSeconds=1
+    )
+    eventually(lambda: kubernetes.get(job)["status"].get("conditions"))
+    for pod in kubernetes.items("v1", "Pod", "default", labelSelector="job-name=learn-train-0"):
+        kubernetes.delete(pod, gracePeriodSeconds=1)
+    window.look_until(lambda: [(one.state, one.restarts) for one in jobs_of(config)] == [("running", 1)])
