@@ -125,7 +125,10 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
     ]
     whole = all(line.state in ("ready", "drifted") for line in lines.values())
     jobs = await _read_jobs(session, is_up, unreadable or "the cluster is busy" * (lines[cluster].state == "busy"))
-    troubles = [Line.of(f"workload/{job.name}", "failed", job.problem) for job in jobs if job.problem and is_up]
+    workloads = [job.name for job in config.jobs if job.run == "workload" and is_up]
+    troubles = [
+        Line.of(f"workload/{job.name}", "failed", job.problem) for job in jobs if job.problem and job.job in workloads
+    ]
     has_failed = bool(troubles) or any(check.status == "failed" for check in found.checks)
     healthy = all(slice_.is_ready for slice_ in found.states) and not has_failed
     status = "down" if not is_up else "partial" if not whole else "ready" if healthy else "degraded"

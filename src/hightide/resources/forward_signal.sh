@@ -23,6 +23,7 @@ handlers() {
 stop() {
   trap '' TERM
   saving=$(handlers $! 2>/dev/null)
+  saving=${saving:-$!}
   kill -TERM $saving 2>/dev/null
   for pid in $saving; do
     while kill -0 "$pid" 2>/dev/null; do sleep 1; done

@@ -2,11 +2,12 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from hightide import tasks
-from hightide.cloud.errors import Refused
+from hightide.cloud.errors import Broken, Refused
 from hightide.spec.problems import InputError
 from hightide.tasks.jobs import JobDidNotSucceed
 from hightide.windows.committing import as_recorded
@@ -56,6 +57,12 @@ def test_a_manual_job_is_submitted_restarted_cancelled_and_waited_for(sandbox):
     assert jobset_of(config) is None
     with pytest.raises(JobDidNotSucceed, match="cancelled"):
         command(tasks.wait_for_job, config)
+
+    tell(config, "crash")
+    with suppress(Broken):
+        command(tasks.submit_job, config)
+    eventually(lambda: jobs_of(config)[0].state == "failed")
+    assert status(config).status == "ready"
 
     tell(config, "finish")
     command(tasks.submit_job, config)

@@ -62,6 +62,11 @@ def test_the_program_gets_the_signal_and_the_time_to_save_and_has_not_finished(s
     assert stopped(start(shell, command)) == (143, "saved\n")
 
 
+def test_a_program_that_waits_for_the_signal_without_a_handler_gets_it_too():
+    waits = "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [15]); print('ready'); s.sigwait([15]); print('saved')"
+    assert stopped(start("sh", [sys.executable, "-uc", waits])) == (143, "saved\n")
+
+
 def test_a_program_that_does_not_handle_the_signal_holds_nothing_up():
     assert stopped(start("sh", ["sh", "-c", "echo ready; sleep 60; echo done"])) == (143, "")
 
