@@ -94,9 +94,12 @@ class JobOracle:
             story.commands, story.is_cancelled, story.failures = story.commands + 1, False, []
             story.finished, story.is_known_finished = None, False
 
-    def cancelled(self, name):
-        self.stories[name].commands += 1
-        self.stories[name].is_cancelled = True
+    def cancelled(self, name, window_id, has_finished):
+        """One that the user is told has finished stays so, and is not repeated in this window."""
+        story = self.stories[name]
+        story.windows.add(window_id)
+        if not has_finished:
+            story.commands, story.is_cancelled = story.commands + 1, True
 
     def lose_record(self):
         """Only the cluster remembers failures, and a JobSet's count includes the failures that cost nothing."""

@@ -314,9 +314,7 @@ def cancel_job(world, _, plan):
     window_id = supervisor.window.id if supervisor.window else ""
     for unit in supervisor.units:
         supervision.cancel(world.read(), unit.name, unit.job.name, window_id, world.clock.now)
-        # The user is told of one that has finished already.
-        if world.record.jobs[unit.name].state != "succeeded":
-            world.jobs.cancelled(unit.name)
+        world.jobs.cancelled(unit.name, window_id, has_finished=world.record.jobs[unit.name].state == "succeeded")
     world.counts["jobs cancelled"] += 1
     yield SECOND
     if is_up:
