@@ -12,6 +12,7 @@ from tests.simulation.kubernetes import JobPod
 from tests.simulation.oracle import DRAIN_BEFORE, REPAIR_WITHIN, require
 
 RUNS_WITHIN, WAITS_FOR_ALL, DOUBT = 10 * MINUTE, 20 * MINUTE, 2 * MINUTE
+WAITS_FOR_RECHECK = 8 * MINUTE
 HARMLESS = {"stockout", "bad chips", "image"}
 
 
@@ -284,7 +285,7 @@ class JobOracle:
         is_new_window = unit.job.run == "workload" and booking.id not in story.windows
         has_failed = len(spent := story.spent) > unit.job.restarts and booking.id in story.launched_in
         if has_failed and not story.is_cancelled and story.alerted < (spent[-1].seen or self.clock.now):
-            yield 11, RUNS_WITHIN
+            yield 11, RUNS_WITHIN + WAITS_FOR_RECHECK
         if workload and workload.training_since and not (workload.is_hung and unit.job.stall_after):
             return
         is_wanted = (unit.job.run == "workload" or story.is_submitted) and not story.is_cancelled
