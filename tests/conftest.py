@@ -13,7 +13,6 @@ import pytest
 
 from hightide.local import programs, server
 from hightide.sandbox import client
-from tests.served import Prefect, alert_receiver
 
 GUARD = Path(__file__).parent / "loopback_only"
 SPEED = 600
@@ -122,6 +121,9 @@ def prefect_server(home):
 @pytest.fixture
 def prefect(prefect_server, tmp_path):
     """The local server, with no run left over for a worker to find."""
+    # It imports Prefect, which must wait for `pytest_configure`.
+    from tests.served import Prefect
+
     api = Prefect(tmp_path)
     api.cancel_all()
     yield api
@@ -130,6 +132,8 @@ def prefect(prefect_server, tmp_path):
 
 @pytest.fixture
 def alerts(prefect):
+    from tests.served import alert_receiver
+
     with alert_receiver() as subjects:
         yield subjects
 
