@@ -46,7 +46,7 @@ def test_a_slice_gets_quota_and_its_workload_only_once_the_users_own_check_passe
         (container,), spec = pod["spec"]["containers"], pod["spec"]
         assert pod["metadata"]["labels"]["job-name"].removeprefix("pretrain-") in spec["nodeName"]
         assert container["resources"]["limits"] == {"google.com/tpu": "4"}
-        assert container["command"] == ["python3", "train.py", "--checkpoints=/ckpt"]
+        assert container["command"][3:] == ["hightide", "python3", "train.py", "--checkpoints=/ckpt"]
         assert {"name": "ckpt", "mountPath": "/ckpt"} in container["volumeMounts"]
 
 

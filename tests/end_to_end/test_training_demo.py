@@ -27,6 +27,7 @@ def undisturbed_result(sandbox):
     return result
 
 
+@pytest.mark.soak
 @pytest.mark.realtime
 @pytest.mark.timeout(1500)
 def test_the_demo_ends_as_an_undisturbed_run_does_and_the_end_of_the_window_loses_no_step(cli, sandbox, tmp_path):
