@@ -8,7 +8,7 @@ import typer
 
 from hightide.cli import flows
 from hightide.cli.output import print_json, stderr, stdout, table, text
-from hightide.cli.target import AsJson, Target, with_target
+from hightide.cli.target import AsJson, NoPrompt, Target, with_target
 from hightide.local.server import starting_api
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ JobName = Annotated[
         metavar="[JOB]", help="A job, or one of its Jobs. With one job it can be left out.", show_default=False
     ),
 ]
-_NoPrompt = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 
 
 def _show(found: "Jobs", as_json: bool) -> None:
@@ -128,20 +127,20 @@ def _change(target: Target, verb: str, job: str | None, as_json: bool) -> None:
 
 @app.command()
 @with_target
-def submit(target: Target, job: JobName = None, as_json: AsJson = False, yes: _NoPrompt = False) -> None:
+def submit(target: Target, job: JobName = None, as_json: AsJson = False, yes: NoPrompt = False) -> None:
     """Start a job now: a manual one, or one that has ended. One that is under way goes on."""
     _change(target, "submit", job, as_json)
 
 
 @app.command()
 @with_target
-def restart(target: Target, job: JobName = None, as_json: AsJson = False, yes: _NoPrompt = False) -> None:
+def restart(target: Target, job: JobName = None, as_json: AsJson = False, yes: NoPrompt = False) -> None:
     """Send a job SIGTERM, wait while it saves, and start it again with all its restarts."""
     _change(target, "restart", job, as_json)
 
 
 @app.command()
 @with_target
-def cancel(target: Target, job: JobName = None, as_json: AsJson = False, yes: _NoPrompt = False) -> None:
+def cancel(target: Target, job: JobName = None, as_json: AsJson = False, yes: NoPrompt = False) -> None:
     """Send a job SIGTERM, and start it no more until it is submitted."""
     _change(target, "cancel", job, as_json)

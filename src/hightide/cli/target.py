@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout, and all else on stderr.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+NoPrompt = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 Evict = Annotated[bool, typer.Option("--evict", help="Allow running pods to be stopped. --yes does not imply it.")]
 SkipPreflight = Annotated[bool, typer.Option("--skip-preflight", help="Go on without preflight.")]
 Sandbox = Annotated[bool, typer.Option("--sandbox", help="Use the local sandbox, starting it if need be.")]

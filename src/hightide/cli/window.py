@@ -9,7 +9,7 @@ import typer
 
 from hightide.cli import flows
 from hightide.cli.output import finish, print_json, stderr, stdout, table
-from hightide.cli.target import AsJson, Evict, SkipPreflight, Target, with_target
+from hightide.cli.target import AsJson, Evict, NoPrompt, SkipPreflight, Target, with_target
 from hightide.local.server import starting_api
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from hightide.reporting.summary import Schedule
 
 WindowId = Annotated[str | None, typer.Option("--window", help="One window's id; by default all.", metavar="ID")]
-_NoPrompt = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 
 
 class Pools(StrEnum):
@@ -42,7 +41,7 @@ def schedule(
         bool, typer.Option("--allow-personal-login", help="Accept a worker whose Google login is a person's.")
     ] = False,
     as_json: AsJson = False,
-    yes: _NoPrompt = False,
+    yes: NoPrompt = False,
 ) -> None:
     """Store the configuration, and create the Prefect runs of its window."""
     from hightide.windows.scheduling import settings_of
@@ -75,7 +74,7 @@ def unschedule(
     ] = None,
     evict: Evict = False,
     as_json: AsJson = False,
-    yes: _NoPrompt = False,
+    yes: NoPrompt = False,
 ) -> None:
     """Cancel a cluster's windows and their runs."""
     session = target.open()

@@ -234,6 +234,10 @@ class WindowRecord(Stored):
         """Return whether it is between its start and its end, and no close has begun."""
         return self.is_unfinished and self.state != "closing" and self.start <= now < self.end
 
+    def is_ending(self, now: datetime) -> bool:
+        """Return whether its drain is due or has begun, or its close has."""
+        return self.state in ("draining", "closing") or now >= self.drain_time
+
     def is_due_to_close(self, now: datetime) -> bool:
         return self.is_unfinished and (self.state == "closing" or now >= self.close_time)
 

@@ -44,7 +44,7 @@ async def submit(given: Session, name: str | None, restart: bool = False) -> lis
     window = session.window
     if not (await in_thread(session.has_cluster) or (window and now() < window.drain_time)):
         raise Refused(f"{session.config.name} is not up, and no window of it is staged or open.")
-    if window and (window.state in ("draining", "closing") or now() >= window.drain_time):
+    if window and window.is_ending(now()):
         raise Refused(f"Window {window.id} closes at {in_utc(window.close_time)}, and starts no more jobs.")
     _refuse_unapplied(given, session, name)
     units = chosen_units(session, name)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from hightide.checks.view import name_of
-from hightide.checks.workloads import JOBSET_LABEL, Found, read_jobs
+from hightide.checks.workloads import JOBSET_LABEL
 from hightide.cloud.concealing import concealed
 from hightide.cloud.errors import CloudError, HightideError
 from hightide.cloud.logs import log_entries, printable
@@ -22,7 +22,7 @@ from hightide.session import Session
 from hightide.spec.problems import InputError, option
 from hightide.spec.values import Json
 from hightide.state.record import now
-from hightide.workloads.observe import host_pod
+from hightide.workloads.observe import host_pod, read_unit
 from hightide.workloads.progress import timed_lines
 from hightide.workloads.supervisor import conceal_secrets
 
@@ -90,11 +90,7 @@ class JobLog:
             time.sleep(self._session.cloud.connection.scaled(_FOLLOW_SECONDS, 0.5))
 
     def _pod(self) -> Json | None:
-        session, unit, found = self._session, self._unit, Found()
-        if self._is_up:
-            only = None if unit.is_jobset else unit.name
-            found = read_jobs(session.cloud, session.config.namespace, unit.is_jobset, only)[unit.name]
-        pod = host_pod(found, self._host)
+        pod = host_pod(read_unit(self._session, self._unit), self._host) if self._is_up else None
         return pod if pod and at(pod, "status.phase") != "Pending" else None
 
     def _of_pod(self, pod: Json, tail: int | None, **options: str) -> list[LogLine]:

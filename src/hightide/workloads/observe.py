@@ -43,6 +43,12 @@ def all_units(session: Session) -> list[Unit]:
     return units_of(session.config, slices_of(session))
 
 
+def read_unit(session: Session, unit: Unit) -> Found:
+    """Read one Job or JobSet, with its pods."""
+    only = None if unit.is_jobset else unit.name
+    return read_jobs(session.cloud, session.config.namespace, unit.is_jobset, only)[unit.name]
+
+
 async def look_at(session: Session, units: Sequence[Unit]) -> Sight:
     """Read these jobs and their slices. It raises CloudError if Kubernetes cannot be read."""
     config, record, everything = session.config, session.state.record, [unit.name for unit in all_units(session)]

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from hightide.checks.workloads import LiveJob, read_jobs
+from hightide.checks.workloads import LiveJob
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Broken, Refused
 from hightide.planning.job_changes import job_change
@@ -13,7 +13,7 @@ from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.software import Job
-from hightide.workloads.observe import all_units
+from hightide.workloads.observe import all_units, read_unit
 from hightide.workloads.supervisor import supervise
 
 # A registry refuses a wrong name within seconds, so a pull that lasts longer is taken to be under way.
@@ -60,8 +60,7 @@ def patience_for(units: Sequence[Unit]) -> float:
 
 
 async def _read(session: Session, unit: Unit) -> LiveJob | None:
-    only = None if unit.is_jobset else unit.name
-    return (await in_thread(read_jobs, session.cloud, session.config.namespace, unit.is_jobset, only))[unit.name].job
+    return (await in_thread(read_unit, session, unit)).job
 
 
 async def first_problem(session: Session, unit: Unit, is_new: bool, patience: float) -> str:

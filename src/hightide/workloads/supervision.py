@@ -153,10 +153,7 @@ def _is_doing_well(job: JobRecord, unit: Unit, live: Live, seen: Seen, look: Loo
 
 
 def _is_ending(unit: Unit, look: Look) -> bool:
-    window = look.window
-    return unit.name in look.closing or bool(
-        window and (window.state in ("draining", "closing") or look.now >= window.drain_time)
-    )
+    return unit.name in look.closing or bool(look.window and look.window.is_ending(look.now))
 
 
 def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Look, is_elsewhere: bool) -> None:
