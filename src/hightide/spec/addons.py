@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from hightide.spec.model import Model
+from hightide.spec.performance import Performance
 from hightide.spec.values import (
     CHOICE,
     Duration,
@@ -58,6 +59,10 @@ class RayCluster(Model):
     """By default every shared volume."""
 
 
+def _switch(value: object) -> object:
+    return value if isinstance(value, dict | list | Performance) else {"enabled": value}
+
+
 class Checks(Model):
     timeout: Duration = parse_duration("20m")
     """How long a check may take, with image pulls and autoscaling."""
@@ -71,3 +76,7 @@ class Checks(Model):
     """Needs `sh`, and either fio or apt with internet access to install it."""
     empty_pools: Annotated[Literal["skip", "wake"], CHOICE] = "skip"
     """Whether a check starts the nodes of an autoscaled or flex-start pool that has none."""
+    performance: Annotated[Performance, BeforeValidator(_switch, Performance | bool)] = Field(
+        default_factory=Performance
+    )
+    """How fast each host and slice must be, or `false` to measure nothing."""

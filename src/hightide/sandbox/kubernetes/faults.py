@@ -5,7 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, DirectoryPath, Field
 
-HostFaultKind = Literal["not-ready", "missing-chip", "missing-device", "cpu-fallback", "hang", "wrong-sum", "crash"]
+HostFaultKind = Literal[
+    "not-ready", "missing-chip", "missing-device", "cpu-fallback", "hang", "wrong-sum", "crash", "slow", "sockets"
+]
 VolumeFaultKind = Literal["mount-fails", "read-only", "unshared", "corrupt"]
 
 
