@@ -2,9 +2,9 @@
 
 import re
 from datetime import timedelta
-from functools import cache, reduce
-from importlib import resources
+from functools import reduce
 
+from hightide.resources.fast_network import shell_script, with_fast_network
 from hightide.resources.fields import merged, present
 from hightide.resources.kubernetes_object import manifest
 from hightide.resources.pods import (
@@ -60,12 +60,13 @@ def environment(config: Config, job: Job) -> list[Json]:
     ]
 
 
-def job_template(config: Config, job: Job, on: Slice | None, additions: Json | None = None) -> Json:
-    """Return the job's pod. What the user wrote wins over the `additions`."""
+def job_template(
+    config: Config, job: Job, on: Slice | None, additions: Json | None = None, across_slices: bool = False
+) -> Json:
+    """Return the job's pod. What the user wrote wins over the `additions`, and over the fast network."""
     container = present(image=job.image, command=job.command, resources=on and accelerators(on.pool))
-    template = pod_template(
-        config, container, on.pool if on else None, on.name if on else None, config.volumes(job.volumes)
-    )
+    pool, node_pool = (on.pool, on.name) if on else (None, None)
+    template = pod_template(config, container, pool, node_pool, config.volumes(job.volumes), fast_network=False)
     template = without_cache_volume(template) if has_cache_volume({"spec": job.extra}) else template
     own = {
         "metadata": present(labels=job.labels, annotations=job.annotations),
@@ -73,15 +74,18 @@ def job_template(config: Config, job: Job, on: Slice | None, additions: Json | N
             nodeSelector=job.node_selector, containers=[{"name": CONTAINER, **present(env=environment(config, job))}]
         ),
     }
-    return dict(reduce(merged, [additions or {}, own, {"spec": job.extra}], with_drain_notice(config, template)))
+    template = reduce(merged, [additions or {}, own, {"spec": job.extra}], with_drain_notice(config, template))
+    return with_fast_network(config, pool, template, across_slices) if pool and job.fast_network else template
 
 
-def workload_template(config: Config, job: Job, on: Slice | None, additions: Json | None = None) -> Json:
+def workload_template(
+    config: Config, job: Job, on: Slice | None, additions: Json | None = None, across_slices: bool = False
+) -> Json:
     """Return the pod of a job that is no check: one that SIGTERM reaches, and that has the time to save."""
     container = {"name": CONTAINER, **present(command=job.command and _forwarding_signals(job))}
     spec = {"terminationGracePeriodSeconds": int(grace_of(config).total_seconds()), "containers": [container]}
     stoppable = {"metadata": {"labels": {JOB_LABEL: job.name}}, "spec": spec}
-    return job_template(config, job, on, merged(stoppable, additions or {}))
+    return job_template(config, job, on, merged(stoppable, additions or {}), across_slices)
 
 
 def grace_of(config: Config) -> timedelta:
@@ -91,18 +95,11 @@ def grace_of(config: Config) -> timedelta:
     return max(planned, SHORTEST_GRACE)
 
 
-@cache
-def _wrapper() -> list[str]:
-    lines = resources.files(__package__).joinpath("forward_signal.sh").read_text().splitlines()
-    script = "\n".join(line for line in lines if line and not line.lstrip().startswith("#"))
-    # The kubelet expands $(NAME) in a command, and reads $$ as $.
-    return [SHELL, "-c", script.replace("$", "$$"), "hightide"]
-
-
 def _forwarding_signals(job: Job) -> list[str]:
     # A shell drops the variables whose names it could not use itself.
     dropped = [f"{name}=$({name})" for name in (*job.secrets, *job.env) if not re.fullmatch(r"[A-Za-z_]\w*", name)]
-    return [*_wrapper(), *(["env", "--", *dropped] if dropped else []), *job.command]
+    wrapper = [SHELL, "-c", shell_script("forward_signal.sh"), "hightide"]
+    return [*wrapper, *(["env", "--", *dropped] if dropped else []), *job.command]
 
 
 def users_command(command: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hightide.resources.fast_network import SHARED_MEMORY
 from hightide.resources.fields import merged, present
 from hightide.resources.jobs import environment, pods_of, queue_labels, workload_template
 from hightide.resources.kubernetes_object import manifest, with_mark
@@ -20,7 +21,6 @@ _REPLICATED = "slice"
 _LONGEST_NAME = 22
 _TPU_PORTS = {"tpu": 8471, "megascale": 8080, "metrics": 8431}
 _JAX_PORT, _TORCH_PORT = 6002, 29500
-_SHARED_MEMORY = "/dev/shm"
 
 
 def jobset_name(config: Config, job: Job) -> str:
@@ -35,7 +35,7 @@ def jobset(config: Config, job: Job, slices: Sequence[Slice], launch: int = 0, a
     # A pod on a dead host keeps its name in DNS until its node is deleted, so each launch has a subdomain of its own.
     subdomain = f"{name}-{launch}"
     filled_in = _additions(config, job, slices, pods)
-    template = workload_template(config, job, slices[0], merged(filled_in, additions or {}))
+    template = workload_template(config, job, slices[0], merged(filled_in, additions or {}), len(slices) > 1)
     del template["spec"]["nodeSelector"][NODE_POOL_LABEL]
     batch = {"completionMode": "Indexed", "completions": pods, "parallelism": pods, "backoffLimit": 0}
     spec = {
@@ -61,12 +61,12 @@ def _additions(config: Config, job: Job, slices: Sequence[Slice], pods: int) -> 
     ports = _TPU_PORTS if pool.machine.tpu else {"jax": _JAX_PORT, "torch": _TORCH_PORT}
     paths = [one.get("mountPath") for one in given.get("volumeMounts", [])]
     paths += [volume.path for volume in config.volumes(job.volumes)]
-    memory = ["shared-memory"] * (_SHARED_MEMORY not in paths)
+    memory = ["shared-memory"] * (SHARED_MEMORY not in paths)
     container = present(
         name=CONTAINER,
         env=[own.get(variable["name"], variable) for variable in variables],
         ports=[{"name": name, "containerPort": port} for name, port in ports.items()],
-        volumeMounts=[{"name": name, "mountPath": _SHARED_MEMORY} for name in memory],
+        volumeMounts=[{"name": name, "mountPath": SHARED_MEMORY} for name in memory],
     )
     on_slices = {"key": NODE_POOL_LABEL, "operator": "In", "values": [slice_.name for slice_ in slices]}
     terms = {"nodeSelectorTerms": [{"matchExpressions": [on_slices]}]}

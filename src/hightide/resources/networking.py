@@ -7,6 +7,7 @@ from hightide.resources.base import Resource
 from hightide.resources.firewall import Firewall
 from hightide.resources.kubernetes_object import KubernetesObject, manifest
 from hightide.resources.network import Network
+from hightide.resources.network_software import network_software
 from hightide.resources.peering import Peering
 from hightide.resources.router import Router
 from hightide.resources.subnetwork import Subnetwork
@@ -35,6 +36,7 @@ def cluster_vpc(config: Config) -> Iterator[Resource]:
 
 
 def extra_vpcs(config: Config) -> Iterator[Resource]:
+    """Yield the VPCs of the pools' extra NICs, and what the cluster needs so that pods can use those NICs."""
     for nic in config.nics:
         source = nic.source
         yield Network.of(config, nic.network, source)
@@ -46,6 +48,7 @@ def extra_vpcs(config: Config) -> Iterator[Resource]:
             yield Router.of(config, nic.network)
         if source.pod_networks:
             yield from _pod_network(config, nic)
+    yield from network_software(config)
 
 
 def _firewall(

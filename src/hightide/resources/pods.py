@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hightide.resources.base import OWNER_LABEL
+from hightide.resources.fast_network import with_fast_network
 from hightide.resources.fields import at, merged, present
 from hightide.resources.fuse import CACHE_VOLUME, cache_volume
 from hightide.resources.kubernetes_object import manifest, with_mark
@@ -56,7 +57,9 @@ def pod_template(
     pool: Pool | None = None,
     node_pool: str | None = None,
     volumes: Sequence[Storage] = (),
+    fast_network: bool = True,
 ) -> Json:
+    """Return a pod with one container. One that takes all of a node's accelerators gets the node's extra NICs."""
     sources = [_source(config, volume, volumes) for volume in volumes]
     mounts = [{"name": source.name, "mountPath": volume.path} for volume, source in zip(volumes, sources, strict=True)]
     claims = {source.name: config.claim_name(source) for source in sources}
@@ -77,7 +80,8 @@ def pod_template(
     annotations = {f"gke-gcsfuse/{key}": value for key, value in fuse.items() if buckets}
     # On the nodes of an existing cluster, the mark tells our pods from other teams'.
     labels = {OWNER_LABEL: config.mark} if config.cluster.existing else {}
-    return {"metadata": present(annotations=annotations, labels=labels), "spec": spec}
+    template = {"metadata": present(annotations=annotations, labels=labels), "spec": spec}
+    return with_fast_network(config, pool, template) if pool and fast_network else template
 
 
 def _source(config: Config, volume: Storage, mounted: Sequence[Storage]) -> Storage:

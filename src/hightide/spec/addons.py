@@ -44,6 +44,8 @@ class Addons(Model):
     """JobSet, even where no job has `slices`."""
     cert_manager: bool = False
     """cert-manager, even where nothing else needs it."""
+    nccl_plugin: bool | None = None
+    """Installs the NCCL plug-in that a GPU pool needs and `install` lacks. On, except in an existing cluster."""
     charts: dict[AddonChart, Chart] = Field(default_factory=dict)
     """Another source, version or values for an add-on's chart."""
 
@@ -57,6 +59,8 @@ class RayCluster(Model):
     """The pools that get a worker group; by default every TPU and GPU pool."""
     volumes: list[ShortName] | None = None
     """By default every shared volume."""
+    fast_network: bool = True
+    """Gives the workers their nodes' extra NICs and the NCCL plug-in."""
 
 
 def _switch(value: object) -> object:

@@ -29,6 +29,7 @@ from hightide.spec.values import (
 
 MAX_NODE_POOLS = 1000
 SMALLEST_BOOT_DISK_GB = 12
+DRA_DRIVER_LABEL = "cloud.google.com/gke-networking-dra-driver"
 NETWORK_PROFILE_LABEL = "gke.networks.io/accelerator-network-profile"
 """GKE puts it on the nodes of a pool with `networks: auto`, and asks pods to select it."""
 
@@ -300,7 +301,12 @@ class Pool(NodeSettings):
     @property
     def driver_labels(self) -> dict[str, str]:
         """The labels that turn on GKE's drivers for the nodes."""
-        return {"cloud.google.com/gke-networking-dra-driver": "true"} if self.networks == "auto" else {}
+        return {DRA_DRIVER_LABEL: "true"} if self.networks == "auto" else {}
+
+    @property
+    def claims_nics(self) -> bool:
+        """Whether pods get the extra NICs through DRA, rather than by naming `Network` objects."""
+        return (self.labels | self.driver_labels).get(DRA_DRIVER_LABEL) == "true"
 
     @property
     def is_paid_capacity(self) -> bool:

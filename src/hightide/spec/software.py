@@ -110,6 +110,8 @@ class Job(Model):
     """Labels of its pods."""
     annotations: dict[LabelKey, Text] = Field(default_factory=dict)
     """Annotations of its pods."""
+    fast_network: bool = True
+    """Gives its pods the node's extra NICs and the NCCL plug-in, if they take all of the node's accelerators."""
     timeout: Duration = parse_duration("30m")
     """How long it may take as a check."""
     extra: Freeform = Field(default_factory=dict)
