@@ -89,6 +89,8 @@ WARN = "perf-ab12-1:61:95 [0] net.cc:579 NCCL WARN "
         (FAST + TABLE.replace("319.04      0", "319.04  1e+06"), CRASH, "wrong-result", "a and b"),
         (FAST + TABLE.replace("0 OK", "1 FAILED"), CRASH, "wrong-result", "a and b"),
         (FAST + TABLE, CRASH, "crash", "between a and b, host 0 (b) exited"),
+        ("perf-ab12-1: Test CUDA failure common.cu:941 'system not yet initialized'", CRASH, "crash", "exited"),
+        ("ORTE was unable to reliably start one or more daemons.", CRASH, "job", "exited"),
         ("The image has no mpirun", CRASH, "image", "no mpirun"),
         ("all_gather_perf: symbol lookup error: undefined symbol: ncclAlltoAll", CRASH, "image", "ncclAlltoAll"),
         (FAST + "nothing", None, "job", "no bandwidth"),
@@ -109,7 +111,8 @@ def test_a_log_that_cannot_be_read_is_no_pass():
 
 def image(name, **keys):
     config = rig.bundled(name, **keys)
-    assert nccl.applies(config, config.pools[0]) == bool(found := nccl.image_for(config, config.pools[0]))
+    found = nccl.image_for(config, config.pools[0])
+    assert nccl.applies(config, config.pools[0]) == bool(found)
     return found
 
 
@@ -134,6 +137,11 @@ def test_the_image_fits_the_family_and_moves_to_the_mirror_unless_it_is_the_user
 def test_pools_without_whole_gpus_on_a_fast_network_are_not_measured(pool):
     config = rig.config_of(pools=[pool | {"name": "one", "reservation": "mine"}])
     assert not nccl.applies(config, config.pools[0])
+
+
+def test_the_tcpxo_image_is_of_the_release_that_the_user_installs():
+    installer = {"name": "nccl-tcpxo", "url": "https://example.com/a32cd5152c6ac430ed0651199484853baa14f2d0/tcpxo.yaml"}
+    assert image("a3-mega", install=[installer]).endswith(":v1.0.14")
 
 
 def test_nothing_is_measured_when_the_check_is_off():

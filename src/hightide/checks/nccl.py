@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib import resources
 
 from hightide.checks.nccl_output import Output
@@ -179,7 +179,9 @@ def read_trial(pair: Pair, ending: Ending) -> Trial:
         remedy = "set `checks.performance.nccl_image` to an image that fits the nodes' NCCL plug-in"
         return failed("image", f"all_gather_perf could not start ({unfit[0][:300]}); {remedy}")
     if ending.failure:
-        return Trial(pair, failure=replace(ending.failure, message=f"between {both}, {ending.failure.message}"))
+        # New nodes would not mend ssh or MPI.
+        is_setup = ending.failure.cause == "crash" and leader and leader.log and not output.has_started
+        return failed("job" if is_setup else ending.failure.cause, f"between {both}, {ending.failure.message}")
     if leader is None or leader.log_error:
         return failed("logs", f"{leader}: {leader.log_error}" if leader else f"the pods on {both} left no log")
     # Neither says anything against the nodes. A program built without MPI runs alone, at a bus bandwidth of 0.

@@ -32,7 +32,8 @@ serve() {
   mkdir -p /run/sshd
   ssh-keygen -q -t ed25519 -N '' -f "$WORK/key" || exit
   /usr/sbin/sshd -f /dev/null -p $port -h "$WORK/key" -o PidFile=none -o StrictModes=no -o UsePAM=no \
-    -o AuthenticationMethods=publickey -o "AuthorizedKeysFile=$WORK/allowed" -o "ForceCommand=bash $WORK/login" || exit
+    -o AuthenticationMethods=publickey -o "AuthorizedKeysFile=$WORK/allowed" -o "ForceCommand=bash $WORK/login" ||
+    { echo "The image has no sshd that starts"; exit 127; }
 }
 
 meet() {

@@ -15,11 +15,14 @@ _NUMBER = r"\d+(?:\.\d*)?(?:e[+-]?\d+)?"
 _HALF = rf"\s+{_NUMBER}\s+{_NUMBER}\s+({_NUMBER})\s+({_NUMBER}|N/A)"
 # Size, count and type; redop and root, which old versions leave out; then time, algbw, busbw and #wrong twice.
 _ROW = re.compile(rf"^\s*(\d+)\s+\d+\s+float(?:\s+none\s+-?\d+)?{_HALF}{_HALF}", re.MULTILINE)
+_HAS_STARTED = re.compile(r"# nThread|NCCL (INFO|WARN)|Test (CUDA |NCCL )?failure")
 _OUT_OF_BOUNDS = re.compile(r"^# Out of bounds values\s*: \d+ FAILED", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Output:
+    has_started: bool
+    """Whether mpirun got as far as the test."""
     bus_gbps: float | None
     """On the largest message, the better of out-of-place and in-place. The printed average covers every size."""
     is_wrong: bool
@@ -38,6 +41,7 @@ class Output:
         largest = max(rows, key=lambda row: int(row[0]), default=None)
         wrong = [count for row in rows for count in (row[2], row[4]) if count != "N/A" and float(count) >= 1]
         return cls(
+            has_started=bool(_HAS_STARTED.search(log)),
             bus_gbps=max(float(largest[1]), float(largest[3])) if largest else None,
             is_wrong=bool(wrong or _OUT_OF_BOUNDS.search(log)),
             networks=networks,

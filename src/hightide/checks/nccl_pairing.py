@@ -8,7 +8,7 @@ from hightide.checks.runner import Failure
 from hightide.checks.speeds import ALL_GATHER, Slow, Standard
 
 WRONG = "wrong-result"
-RETRIED = ("crash", "sockets", "logs", WRONG)
+RETRIED = ("crash", "sockets", "logs", "job", WRONG)
 """Causes that another run may clear, or trace to one node. The others have had their time in the Runner."""
 _ROUNDS_ONCE_FAILED = 4
 

@@ -10,6 +10,7 @@ from hightide.checks.view import is_ready, name_of
 from hightide.resources.fields import without
 from hightide.spec.slices import Naming, slices
 from tests import inside, rig
+from tests.sandbox.checks.test_preflight import Rig, only
 
 RDMA = [{"name": "gvnic", "cidr": "172.16.0.0/18"}, {"name": "rdma", "kind": "rdma", "cidr": "192.168.0.0/16"}]
 TCP = {"name": "gpu", "cidr": "172.16.0.0/12", "prefix_length": 16}
@@ -128,3 +129,11 @@ def test_a_cancelled_check_frees_the_gpus(sandbox):
 
     asyncio.run(cancel())
     rig.eventually(lambda: not pool.jobs(), seconds=20)
+
+
+def test_preflight_says_that_nodes_without_nat_cannot_pull_the_users_image(sandbox, monkeypatch):
+    only(monkeypatch, "egress")
+    pool = {"name": "gpu", "machine_type": "a3-ultragpu-8g", "networks": "auto", "reservation": "mine"}
+    checks = {"performance": {"nccl_image": "ghcr.io/a/nccl:1"}}
+    found = Rig(sandbox, pools=[pool], network={"nat": False}, checks=checks).check()
+    assert "ghcr.io" in found.on("egress", "images").found
