@@ -8,8 +8,10 @@ from hightide.checks.preflight.context import LivePool
 from hightide.checks.preflight.existing.addresses import Estate, addresses
 from hightide.checks.preflight.existing.maintenance import exclusion_for
 from hightide.checks.preflight.existing.room import room_for
-from hightide.checks.preflight.existing.settings import missing, settings, state, unreachable
+from hightide.checks.preflight.existing.settings import settings, state, unreachable
 from hightide.cloud.errors import Denied, Transient
+from hightide.resources.cluster import Cluster
+from hightide.resources.existing_cluster import ExistingCluster
 from hightide.resources.fields import merged
 from hightide.resources.helm_release import HelmRelease
 from hightide.spec.config import Config
@@ -47,16 +49,15 @@ def config_of(pools=(CPU,), cluster=None, **keys):
 @pytest.mark.parametrize(
     ("zonal", "places", "advice"),
     [
-        (False, [], "no such cluster (it has lab)"),
         (False, ["us-central1-a"], "set `cluster.location: us-central1-a` (in a blueprint, `region: us-central1-a`)"),
         (True, ["europe-west4", "us-central1"], "set `cluster.location: us-central1` in place of `cluster.zonal`"),
         (False, ["us-east5-a"], "Its nodes can run only in us-east5, so set `zone`"),
     ],
 )
 def test_a_cluster_that_is_elsewhere_names_the_keys(zonal, places, advice):
-    clusters = [{"name": "lab", "location": "us-central1"}, *({"name": "corp", "location": one} for one in places)]
-    found = missing(config_of(cluster={"zonal": zonal}), clusters)
-    assert (found.status, advice in found.reason) == ("failed", True), found.reason
+    wanted = ExistingCluster.named_by(config_of(cluster={"zonal": zonal}))
+    clusters = [Cluster("lab", {}, "us-central1"), *(Cluster("corp", {}, place) for place in places)]
+    assert advice in wanted.why_elsewhere(wanted.place_among(clusters))
 
 
 @pytest.mark.parametrize(
@@ -132,13 +133,6 @@ LACKS = [
     (AUTO, OWN_VPC, merged(V2, OWN_VPC), "Dataplane V2", NEVER),
     (AUTO, V2, merged(V2, OWN_VPC), "networks: auto", "Shared VPC"),
     ({"network": NETWORK}, {}, OWN_VPC, "network", "name: net, subnet: sub, project: host-project}"),
-    (
-        {"pools": [CPU | {"zones": ["us-central1-a"], "fallback": [{"zone": "us-central1-b"}]}]},
-        {"location": "us-east5"},
-        {"location": "us-central1-f"},
-        "zones",
-        "that name us-central1-a, us-central1-b",
-    ),
 ]
 
 

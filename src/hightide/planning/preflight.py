@@ -3,8 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from hightide.checks.preflight.context import PreflightContext
-from hightide.checks.preflight.fallbacks import as_asked, with_fallbacks
 from hightide.checks.preflight.run import preflight
 from hightide.cloud.errors import CloudError
 from hightide.planning.inputs import graph_inputs
@@ -12,8 +10,6 @@ from hightide.resources.graph import build_graph
 from hightide.session import Session
 from hightide.spec.slices import slices
 from hightide.state.record import Check, Record, WindowRecord
-
-_IN_KUBERNETES = {("cluster", "endpoint"), ("cluster", "operators"), ("permission", "kubernetes")}
 
 
 async def preflight_findings(
@@ -26,7 +22,4 @@ async def preflight_findings(
     inputs = graph_inputs(record, config, window or session.window)
     times = (window.start, window.end) if window else None
     written = slices(config, replace(inputs.naming, sources={}))
-    context = PreflightContext(session.cloud, config, build_graph(config, inputs), written, times)
-    found = await preflight(session.cloud, config, context.graph, as_asked(written), times)
-    found = [check for check in found if not (cloud_only and (check.kind, check.target) in _IN_KUBERNETES)]
-    return await with_fallbacks(context, found)
+    return await preflight(session.cloud, config, build_graph(config, inputs), written, times, cloud_only)

@@ -1,6 +1,6 @@
 """A GKE cluster that someone else manages. hightide is a guest there, and only reads it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn, Self
@@ -13,18 +13,21 @@ from hightide.resources.fields import at, last_part, present
 from hightide.resources.node_pool import NodePool, resource_labels
 from hightide.resources.permissions import Need, needs_of
 from hightide.spec.config import Config
-from hightide.spec.values import Json
+from hightide.spec.values import Json, region_of
 
 
 @dataclass(frozen=True)
 class ExistingCluster(Cluster):
     """The body holds what the configuration says of the cluster's network, if anything."""
 
+    says_zonal: bool = False
+    """The configuration has `cluster.zonal`, which cannot stand beside `cluster.location`."""
+
     @classmethod
     def named_by(cls, config: Config) -> Self:
         vpc = config.network
         body = present(name=config.cluster_name, network=vpc.name, subnetwork=vpc.subnet, hostProject=vpc.project)
-        return cls(config.cluster_name, body, config.location, attached=True)
+        return cls(config.cluster_name, body, config.location, attached=True, says_zonal=config.cluster.zonal)
 
     def permissions(self, is_absent: bool) -> Iterator[Need]:
         yield from needs_of(self.iam_prefix, "get list", "roles/container.clusterViewer")
@@ -37,9 +40,22 @@ class ExistingCluster(Cluster):
 
     def why_missing(self, cloud: Cloud) -> str:
         with suppress(CloudError):
-            for other in (one for one in Cluster.discover(cloud) if one.name == self.name):
-                return f"it is in {other.location}, not in {self.location}; set `cluster.location: {other.location}`"
+            if place := self.place_among(self.discover(cloud)):
+                return self.why_elsewhere(place)
         return super().why_missing(cloud)
+
+    def place_among(self, clusters: Iterable[Cluster]) -> str | None:
+        """Return where a cluster of this name is. Of several, one in the configured region comes first."""
+        places = [one.location for one in clusters if one.name == self.name]
+        return min(places, key=lambda place: (_region(place) != _region(self.location), place), default=None)
+
+    def why_elsewhere(self, place: str) -> str:
+        """Say which keys to change so that the configuration finds the cluster at this place."""
+        reason = f"the cluster is in {place}; set `cluster.location: {place}`"
+        reason += " in place of `cluster.zonal`" * self.says_zonal + f" (in a blueprint, `region: {place}`)"
+        if _region(place) != _region(self.location):
+            reason += f". Its nodes can run only in {_region(place)}, so set `zone` to a zone there"
+        return reason
 
     def why_unusable(self, cloud: Cloud, seen: Json) -> str | None:
         if was_created_for(cloud, seen):
@@ -71,6 +87,10 @@ CREATED_HERE = (
     "hightide created the cluster for this configuration, so it cannot be `existing` here. "
     "Remove `existing`, or give the configuration another `name` to add pools as a guest"
 )
+
+
+def _region(location: str) -> str:
+    return region_of(location) if location.count("-") > 1 else location
 
 
 def was_created_for(cloud: Cloud, seen: Json) -> bool:

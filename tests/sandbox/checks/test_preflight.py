@@ -64,10 +64,10 @@ class Rig:
         self.sandbox.supply(PROJECT, [], existing=existing)
         return self
 
-    def check(self, times=None, naming=None):
+    def check(self, times=None, naming=None, cloud_only=False):
         naming, before = naming or Naming(), len(self.sandbox.requests())
         graph, parts = build_graph(self.config, GraphInputs(naming)), slices(self.config, naming)
-        found = Findings(asyncio.run(run.preflight(self.cloud, self.config, graph, parts, times)))
+        found = Findings(asyncio.run(run.preflight(self.cloud, self.config, graph, parts, times, cloud_only)))
         self.calls = self.sandbox.requests()[before:]
         assert [one for one in self.calls if one["method"] != "GET" and not one["path"].endswith(READS)] == []
         assert [one for one in found if one.status != "passed" and not one.reason] == []
@@ -123,6 +123,14 @@ def test_calls_do_not_grow_with_the_slices_that_are_up(sandbox):
         assert rig.check().failed == []
         counts.append(len(rig.calls))
     assert counts[0] == counts[1]
+
+
+def test_fallbacks_repeat_no_read(sandbox):
+    fallback = [{"reservation": "spare"}, {"capacity": "spot", "zone": "us-central1-a"}]
+    rig = Rig(sandbox, [TPU | {"fallback": fallback}]).play(reservations=[RESERVED, RESERVED | {"name": "spare"}])
+    assert rig.check().on("place", "train on spot in us-central1-a: zone/us-central1-a").status == "passed"
+    reads = [one["path"] for one in rig.calls if one["path"].startswith(("/compute/", "/v1/"))]
+    assert sorted(reads) == sorted(set(reads))
 
 
 def test_what_cannot_be_read_is_never_passed(sandbox):

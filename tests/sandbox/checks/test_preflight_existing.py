@@ -41,7 +41,11 @@ def without_endpoint(found):
 
 def test_a_missing_cluster_is_one_finding_and_a_zonal_one_is_found(sandbox):
     rig, rest = guest(sandbox)
-    assert rig.check().failed == [("cluster", "cluster/main")]
+    found = rig.check()
+    assert (found.failed, "no such cluster (it has none)" in found.failure.reason) == (
+        [("cluster", "cluster/main")],
+        True,
+    )
     rest.vpc()
     rest.do("POST", f"/v1/projects/{PROJECT}/locations/{ZONE}/clusters", {"cluster": cluster_body()})
     assert f"set `cluster.location: {ZONE}`" in rig.check().failure.reason
@@ -152,6 +156,18 @@ def test_a_cluster_that_hightide_made_for_this_configuration_cannot_be_existing(
     only(monkeypatch, "cluster")
     Rig(sandbox, [], cluster={"name": "main"}).up()
     assert "cannot be `existing`" in guest(sandbox)[0].check().failure.reason
+
+
+def test_cloud_only_needs_neither_a_way_into_kubernetes_nor_rights_there(sandbox, monkeypatch):
+    only(monkeypatch, "cluster", "permission")
+    rig, rest = guest(sandbox)
+    rest.vpc()
+    rest.cluster()
+    rig.play(denied_permissions=["container.jobs.*"])
+    assert {"endpoint", "kubernetes"} <= {one.target for one in rig.check() if one.status != "passed"}
+    assert {one.status for one in rig.check(cloud_only=True)} == {"passed"}
+    denied = rig.play(denied_permissions=["container.clusters.update"]).check(cloud_only=True)
+    assert denied.failure.expected == "container.clusters.update"
 
 
 def test_what_only_kubernetes_can_tell(sandbox, monkeypatch):

@@ -35,6 +35,8 @@ class PreflightContext:
     graph: Graph
     slices: list[Slice]
     times: tuple[datetime, datetime] | None
+    cloud_only: bool = False
+    """The run will do nothing in Kubernetes, so it needs no way in, and no rights or room there."""
     has_system_pool: bool = False
     _reads: dict[Hashable, asyncio.Future[Any]] = field(default_factory=dict)
 

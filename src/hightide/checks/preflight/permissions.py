@@ -32,6 +32,7 @@ async def check(context: PreflightContext) -> list[Check]:
 
 async def _planned(context: PreflightContext) -> list[Check]:
     wanted = needs(context, await context.to_create(*KINDS), await to_manage(context))
+    wanted = [need for need in wanted if not (context.cloud_only and need.holder == KUBERNETES)]
     names = sorted({need.permission for need in wanted})
     batches = (names[start : start + _PER_CALL] for start in range(0, len(names), _PER_CALL))
     answers = await asyncio.gather(*(in_thread(_held, context.cloud, PROJECT, batch) for batch in batches))

@@ -1,7 +1,7 @@
 """Every topic at once. Nothing here writes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 
 from hightide.checks.preflight import (
@@ -20,6 +20,7 @@ from hightide.checks.preflight import (
 )
 from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.existing import cluster, maintenance
+from hightide.checks.preflight.fallbacks import as_asked, with_fallbacks
 from hightide.checks.preflight.findings import each
 from hightide.cloud.cloud import Cloud
 from hightide.resources.graph import Graph
@@ -46,10 +47,19 @@ TOPICS: dict[str, Callable[[PreflightContext], Awaitable[list[Check]]]] = {
 
 
 async def preflight(
-    cloud: Cloud, config: Config, graph: Graph, slices: list[Slice], times: tuple[datetime, datetime] | None = None
+    cloud: Cloud,
+    config: Config,
+    graph: Graph,
+    slices: list[Slice],
+    times: tuple[datetime, datetime] | None = None,
+    cloud_only: bool = False,
 ) -> list[Check]:
     """Only a `failed` finding should stop a run. With `times`, capacity is judged for that window, not for now."""
-    context = PreflightContext(cloud, config, graph, slices, times)
+    context = PreflightContext(cloud, config, graph, as_asked(slices), times, cloud_only)
     context.has_system_pool = config.cluster.system_pool.name in await context.our_pools
-    answers = await asyncio.gather(*(each({config.project: topic(context)}) for topic in TOPICS.values()))
-    return [one.model_copy(update={"kind": kind}) for kind, found in zip(TOPICS, answers, strict=True) for one in found]
+    return await with_fallbacks(context, slices, await _run_topics(context, TOPICS), _run_topics)
+
+
+async def _run_topics(context: PreflightContext, kinds: Collection[str]) -> list[Check]:
+    answers = await asyncio.gather(*(each({context.config.project: TOPICS[kind](context)}) for kind in kinds))
+    return [one.model_copy(update={"kind": kind}) for kind, found in zip(kinds, answers, strict=True) for one in found]

@@ -3,12 +3,11 @@
 from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.existing.operators import to_install
 from hightide.checks.preflight.existing.room import room_for
-from hightide.checks.preflight.existing.settings import missing, settings, state, unreachable
+from hightide.checks.preflight.existing.settings import settings, state, unreachable
 from hightide.checks.preflight.findings import each, finding
-from hightide.cloud.apis import GKE
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
-from hightide.resources.existing_cluster import CREATED_HERE, was_created_for
+from hightide.resources.existing_cluster import CREATED_HERE, ExistingCluster, was_created_for
 from hightide.resources.kubernetes_object import manifest
 from hightide.resources.losses import UNFINISHED
 from hightide.spec.values import Json
@@ -25,23 +24,28 @@ async def check(context: PreflightContext) -> list[Check]:
         return [finding(context.cluster.key, "failed", "someone else's", "ours", CREATED_HERE)]
     if (running := state(config, cluster)).status == "failed":
         return [running]
-    checks = [running, *settings(config, cluster), endpoint := await _endpoint(context, cluster)]
+    checks = [running, *settings(config, cluster)]
+    if context.cloud_only:
+        return checks
+    checks.append(endpoint := await _endpoint(context, cluster))
     return checks + await each({"operators": _room(context, cluster)} if endpoint.status == "passed" else {})
 
 
 async def _missing(context: PreflightContext) -> Check:
-    config = context.config
+    wanted = ExistingCluster.named_by(context.config)
     try:
-        listed = await context.once(
-            context.cloud.google.read, GKE, "list_clusters", parent=f"projects/{config.project}/locations/-"
-        )
+        clusters = await context.once(wanted.discover, context.cloud)
     except CloudError as error:
         reason = (
-            f"it is not in {config.location}, and other places cannot be listed ({error}); "
+            f"it is not in {wanted.location}, and other places cannot be listed ({error}); "
             "check `cluster.name` and `cluster.location`"
         )
-        return finding(context.cluster.key, "failed", "exists", "missing", reason)
-    return missing(config, listed.get("clusters", []))
+        return finding(wanted.key, "failed", "exists", "missing", reason)
+    if place := wanted.place_among(clusters):
+        return finding(wanted.key, "failed", wanted.location, place, wanted.why_elsewhere(place))
+    names = ", ".join(sorted({one.name for one in clusters})) or "none"
+    reason = f"{context.config.project} has no such cluster (it has {names}); correct `cluster.name` or `project`"
+    return finding(wanted.key, "failed", "exists", "missing", reason)
 
 
 async def _endpoint(context: PreflightContext, cluster: Json) -> Check:

@@ -1,4 +1,4 @@
-"""Judges a cluster's place, state and settings against a configuration. Nothing here reads."""
+"""Judges a cluster's state and settings against a configuration. Nothing here reads."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from hightide.cloud.errors import CloudError, Transient
 from hightide.resources.fields import at, last_part
 from hightide.spec.config import Config
 from hightide.spec.projects import workload_pool
-from hightide.spec.values import Json, region_of
+from hightide.spec.values import Json
 from hightide.state.record import Check, CheckStatus
 
 # An add-on's field in the API, and its name in gcloud.
@@ -27,26 +27,6 @@ _STATES: dict[str, CheckStatus] = {
     "PROVISIONING": "warning",
     "DEGRADED": "warning",
 }
-
-
-def _region(location: str) -> str:
-    return region_of(location) if location.count("-") > 1 else location
-
-
-def missing(config: Config, clusters: list[Json]) -> Check:
-    """Say why the cluster is not at the configured location, given all of the project's."""
-    target = f"cluster/{config.cluster_name}"
-    places = sorted(one["location"] for one in clusters if one["name"] == config.cluster_name)
-    if not places:
-        names = ", ".join(sorted({one["name"] for one in clusters})) or "none"
-        reason = f"{config.project} has no such cluster (it has {names}); correct `cluster.name` or `project`"
-        return finding(target, "failed", "exists", "missing", reason)
-    place = min(places, key=lambda one: _region(one) != config.region)
-    reason = f"the cluster is in {place}; set `cluster.location: {place}`"
-    reason += " in place of `cluster.zonal`" * config.cluster.zonal + f" (in a blueprint, `region: {place}`)"
-    if _region(place) != config.region:
-        reason += f". Its nodes can run only in {_region(place)}, so set `zone` to a zone there"
-    return finding(target, "failed", config.location, place, reason)
 
 
 def state(config: Config, cluster: Json) -> Check:
@@ -90,7 +70,6 @@ def settings(config: Config, cluster: Json) -> list[Check]:
         "which leaves the existing pools as they are"
     )
     return [
-        _zones(config, cluster),
         *_network(config, cluster),
         _switch("Workload Identity", at(cluster, "workloadIdentityConfig.workloadPool"), identity),
         *_addons(config, cluster),
@@ -100,14 +79,6 @@ def settings(config: Config, cluster: Json) -> list[Check]:
 
 def _switch(target: str, is_on: object, reason: str) -> Check:
     return judge(target, bool(is_on), "on", "on" if is_on else "off", reason)
-
-
-def _zones(config: Config, cluster: Json) -> Check:
-    region = _region(cluster["location"])
-    zones = sorted({zone for pool in config.pools for one in pool.alternatives for zone in config.zones_of(one)})
-    outside = ", ".join(zone for zone in zones if region_of(zone) != region)
-    reason = f"a cluster's pools can run only in its own region; change the pools and fallbacks that name {outside}"
-    return judge("zones", not outside, f"in {region}", outside or ", ".join(zones), reason)
 
 
 def _network(config: Config, cluster: Json) -> Iterator[Check]:
