@@ -113,8 +113,6 @@ def start(home: Path, *, speed: float = DEFAULT_SPEED, scenario: Path | None = N
     """Return the sandbox under `home` once it is up. One that already runs keeps its own speed."""
     if not 0 < speed < float("inf"):
         raise SandboxError(f"The speed must be a number above 0, not {speed}.")
-    if not all(importlib.util.find_spec(module) for module in _EXTRA):
-        raise SandboxError("The sandbox needs extra packages. In hightide's checkout: pip install '.[sandbox]'")
     wanted = str(scenario.resolve()) if scenario else None
     folder = home.resolve() / "sandbox"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -133,6 +131,8 @@ def private(path: str, flags: int) -> int:
 
 
 def _launch(folder: Path, speed: float, scenario: str | None) -> Sandbox:
+    if not all(importlib.util.find_spec(module) for module in _EXTRA):
+        raise SandboxError("The sandbox needs extra packages. In hightide's checkout: pip install '.[sandbox]'")
     (folder / STATE).unlink(missing_ok=True)
     log = folder / "server.log"
     command = [sys.executable, "-P", "-m", "hightide.sandbox.server", str(folder), str(speed), scenario or ""]

@@ -61,11 +61,21 @@ def test_a_bad_scenario_names_each_problem(tmp_path):
         client.start(tmp_path, speed=0)
 
 
-def test_the_client_needs_only_the_standard_library_and_names_the_missing_extra(tmp_path):
+def start_without_extras(home):
+    """With -S, Python has only its standard library."""
     source = client.__file__.removesuffix("hightide/sandbox/client.py")
-    code = "import sys, pathlib, hightide.sandbox.client as c; c.start(pathlib.Path(sys.argv[1]))"
-    result = subprocess.run([sys.executable, "-S", "-c", code, tmp_path], cwd=source, capture_output=True, text=True)
-    assert "SandboxError: The sandbox needs extra packages. In hightide's checkout: pip install" in result.stderr
+    code = "import sys, pathlib, hightide.sandbox.client as c; print(c.start(pathlib.Path(sys.argv[1])).url)"
+    return subprocess.run([sys.executable, "-S", "-c", code, home], cwd=source, capture_output=True, text=True)
+
+
+def test_the_client_needs_only_the_standard_library_and_names_the_missing_extra(tmp_path):
+    errors = start_without_extras(tmp_path).stderr
+    assert "SandboxError: The sandbox needs extra packages. In hightide's checkout: pip install" in errors
+
+
+def test_a_worker_without_the_extra_uses_a_sandbox_that_is_running(sandbox):
+    result = start_without_extras(sandbox.folder.parent)
+    assert result.stdout.strip() == sandbox.url, result.stderr
 
 
 def test_named_scenarios_load():
