@@ -1,4 +1,5 @@
 # Two A3 Mega nodes (16 H100s) with eight extra VPCs for GPUDirect-TCPXO.
+# hightide installs the NCCL plug-in, and jobs on the pool get the NICs.
 name: a3-mega
 project: example-project
 zone: us-central1-c
@@ -11,8 +12,3 @@ pools:
     reservation: example-reservation
     gpu: {driver: latest}
     networks: [gpu]
-install:
-  - name: nccl-tcpxo
-    url: https://raw.githubusercontent.com/GoogleCloudPlatform/container-engine-accelerators/a32cd5152c6ac430ed0651199484853baa14f2d0/gpudirect-tcpxo/nccl-tcpxo-installer.yaml
-  - name: device-injector
-    url: https://raw.githubusercontent.com/GoogleCloudPlatform/container-engine-accelerators/a32cd5152c6ac430ed0651199484853baa14f2d0/nri_device_injector/nri-device-injector.yaml

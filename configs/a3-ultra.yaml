@@ -1,4 +1,5 @@
 # Two A3 Ultra nodes (16 H200s) on a reservation, each with nine extra NICs: one gVNIC and eight for RDMA.
+# hightide installs NCCL's gIB plug-in, and jobs on the pool get the NICs.
 name: a3-ultra
 project: example-project
 zone: europe-west1-b
@@ -12,6 +13,3 @@ pools:
     reservation: example-reservation
     gpu: {driver: latest}
     networks: [gvnic, rdma]
-install:
-  - name: nccl-rdma
-    url: https://raw.githubusercontent.com/GoogleCloudPlatform/container-engine-accelerators/2c776f7e9656a2b6476f19938b738b4186000ce3/gpudirect-rdma/nccl-rdma-installer.yaml

@@ -19,6 +19,7 @@ from hightide.local.sandbox import to_sandbox
 from hightide.resources.bucket import StateBucket
 from hightide.resources.existing_cluster import read_our_cluster
 from hightide.resources.loop import Reconciler
+from hightide.resources.network_software import as_provisioned
 from hightide.spec.config import Config
 from hightide.spec.literals import literals_of
 from hightide.state.lock import Lock
@@ -116,7 +117,7 @@ class Session:
 
     @property
     def runner(self) -> Runner:
-        return Runner(self.cloud, self.config, self.view)
+        return Runner(self.cloud, as_provisioned(self.config, self.state.record.created), self.view)
 
     @property
     def reconciler(self) -> Reconciler:

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -56,7 +57,8 @@ class Helm:
         folder = self._google.connection.stand_in_charts
         if folder is None or not is_remote(chart) or is_loopback(chart.get("repo") or chart["chart"]):
             return None
-        return folder / release if (folder / release).is_dir() else folder / "generic"
+        names = (release, chart["chart"].rpartition("/")[2], "generic")
+        return next(folder / name for name in names if re.fullmatch(r"[-\w]+", name) and (folder / name).is_dir())
 
     def install(self, release: str, namespace: str, chart: Json, labels: dict[str, str]) -> None:
         marks = "--labels=" + ",".join(f"{key}={value}" for key, value in labels.items())

@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from hightide.checks.workloads import LAUNCH_KEY, NODES_KEY, SETTINGS_KEY, WINDOW_KEY, LiveJob
+from hightide.resources.fast_network import as_written
 from hightide.resources.fields import Difference, at, differences, merged
 from hightide.resources.jobs import grace_of, job_name, job_template, secret_values, users_command, workload
 from hightide.resources.jobsets import jobset, jobset_name
@@ -92,7 +93,9 @@ class Unit:
             return []
         job, pod = self.job, live.template
         old: Json = _container(pod) | {"command": users_command(_container(pod).get("command", []))}
-        new = _container(job_template(self.config, job, next(iter(self.slices), None)))
+        # The user did not write the network's variables, and a job that runs without them goes on as it is.
+        written = job.model_copy(update={"fast_network": False})
+        new = _container(job_template(self.config, written, next(iter(self.slices), None)))
         edits = [
             Difference(key, masked(old.get(key)), masked(new.get(key)))
             for key in ("image", "command")
@@ -101,7 +104,7 @@ class Unit:
         had = {one["name"]: one for one in _container(pod).get("env", [])}
         # A Job keeps running if a variable that it holds in clear has since moved to its Secret.
         if any(
-            one["name"] not in had or ("value" in one and one["value"] != had[one["name"]].get("value", ""))
+            one["name"] not in had or ("value" in one and one["value"] != as_written(had[one["name"]], one["value"]))
             for one in new.get("env", [])
         ):
             # The values may be secrets.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from hightide.resources.base import Resource
+from hightide.resources.fast_network import pods_have_claims
 from hightide.resources.fields import at, merged
 from hightide.resources.helm_release import HelmRelease
 from hightide.resources.kubernetes_object import KubernetesObject, manifest
@@ -55,6 +56,17 @@ _PRIORITY_AT = {
 INDEXING_OFF = {"name": "RayMultiHostIndexing", "enabled": False}
 # An older operator exits when it is given the gate.
 INDEXING_FROM = (1, 5)
+# From this version Kueue never admits a job whose DRA claims have no quota. Its chips' quota is all that we need.
+KUEUE_COUNTS_CLAIMS_FROM = (0, 18)
+KUEUE_IGNORES_CLAIMS = [
+    {"name": gate, "enabled": False}
+    for gate in (
+        "KueueDRAIntegration",
+        "KueueDRAIntegrationExtendedResource",
+        "KueueDRAIntegrationPartitionableDevices",
+        "KueueDRARejectWorkloadsWhenDRADisabled",
+    )
+]
 _PRIORITY_CLASS = "hightide-operators"
 _QUANTITY = re.compile(r"(\d*\.?\d+)(m|[kMGT]|[KMGT]i)?")
 _UNITS = {"m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
@@ -73,6 +85,8 @@ def _values_for_cluster(config: Config, name: AddonChart, given: Json) -> Json:
     values: Json = {}
     if name == "kuberay-operator" and not is_before(config, name, INDEXING_FROM):
         values["featureGates"] = [INDEXING_OFF]
+    if name == "kueue" and pods_have_claims(config) and not is_before(config, name, KUEUE_COUNTS_CLAIMS_FROM):
+        values = with_value(values, "controllerManager.featureGates", KUEUE_IGNORES_CLAIMS)
     if limits := limits_of(config, name):
         values = with_value(values, _RESOURCES_AT[name], _resources(limits, at(given, _RESOURCES_AT[name])))
     if tolerated := tolerations(config.cluster.system_pool.as_pool()):

@@ -58,10 +58,14 @@ class FastNetwork:
     has_compute_domain: bool = False
     """Whether pods also claim NVLink between nodes."""
 
+    @property
+    def has_claims(self) -> bool:
+        return bool(self.device_class or self.has_compute_domain)
+
 
 def fast_network_of(config: Config, pool: Pool) -> FastNetwork | None:
     """Return None for a pool that has no extra NICs, or not those that its GPUs' plug-in drives."""
-    if pool.divides_gpus or not (pool.machine.tpu or pool.machine_type in PLUGINS):
+    if not config.fast_network or pool.divides_gpus or not (pool.machine.tpu or pool.machine_type in PLUGINS):
         return None
     plugin = None if pool.machine.tpu else plugin_for(config, pool)
     is_rdma = plugin is not None and plugin.family == "gib"
@@ -87,6 +91,10 @@ def plugin_of(config: Config, pool: Pool) -> Plugin | None:
     return network.plugin if network else None
 
 
+def pods_have_claims(config: Config) -> bool:
+    return any(network.has_claims for pool in config.pools if (network := fast_network_of(config, pool)))
+
+
 def claim_template_name(config: Config, device_class: str) -> str:
     return config.scoped(f"hightide-{device_class.partition('.')[0]}")
 
@@ -102,21 +110,47 @@ def with_fast_network(config: Config, pool: Pool, template: Json, across_slices:
     A NIC serves one pod at a time, so only a pod whose first container takes all of a node's accelerators gets any.
     """
     network, spec = fast_network_of(config, pool), template["spec"]
-    asked = at(spec["containers"][0], "resources.limits", {}).get(pool.resource)
-    if network is None or str(asked) != str(pool.allocatable_per_node):
+    if network is None or not (_is_well_formed(spec) and _takes_the_node(pool, spec["containers"][0])):
         return template
-    own_claims = {_claimed_by(config, claim) for claim in spec.get("resourceClaims", [])}
+    own_claims = {_claimed_by(config, claim) for claim in at(spec, "resourceClaims", [])}
     has_nics = spec.get("hostNetwork") or INTERFACES in at(template, "metadata.annotations", {})
-    if not (has_nics or own_claims & {_NIC_CLAIM, None}):
+    if not (has_nics or (network.device_class and own_claims & {_NIC_CLAIM, None})):
         template = _with_nics(config, network, template)
         if pool.machine.tpu and across_slices:
             template = _with_megascale_interfaces(network, template)
-    if network.has_compute_domain and not own_claims & {_NVLINK_CLAIM, None}:
-        template = _with_claim(template, _NVLINK_CLAIM, compute_domain_name(config, pool))
-    elif pool.machine.family == "a4x" and not own_claims & {_NVLINK_CLAIM, None}:
-        # Outside a ComputeDomain, NCCL would fail on NVLink between nodes rather than use RDMA.
-        template = _filled(template, {"env": [{"name": "NCCL_MNNVL_ENABLE", "value": "0"}]})
+    if pool.machine.family == "a4x" and not own_claims & {_NVLINK_CLAIM, None}:
+        template = _with_nvlink(config, pool, network, template)
     return _with_plugin(config, network.plugin, template) if network.plugin else template
+
+
+def _is_well_formed(spec: Json) -> bool:
+    """A job's `extra` can hold anything. What is no pod's spec is left for Kubernetes to refuse, with its own words."""
+
+    def are_named(holder: Json, *paths: str) -> bool:
+        lists = [at(holder, path, []) for path in paths]
+        entries = [entry for one in lists for entry in (one if isinstance(one, list) else [None])]
+        return all(isinstance(at(entry, "name"), str) for entry in entries)
+
+    if not (spec.get("containers") and are_named(spec, "containers", "initContainers", "volumes", "resourceClaims")):
+        return False
+    main = spec["containers"][0]
+    has_mappings = all(isinstance(at(main, path, {}), dict) for path in ("resources.limits", "securityContext"))
+    return has_mappings and are_named(main, "env", "volumeMounts", "resources.claims")
+
+
+def _takes_the_node(pool: Pool, container: Json) -> bool:
+    return str(at(container, "resources.limits", {}).get(pool.resource)) == str(pool.allocatable_per_node)
+
+
+def has_fast_network(template: Json) -> bool:
+    return INTERFACES in at(template, "metadata.annotations", {}) or bool(at(template, "spec.resourceClaims"))
+
+
+def as_written(variable: Json, written: str) -> str:
+    """Return a running pod's value of a variable, without the flag that was added to what the user had `written`."""
+    value = str(variable.get("value", ""))
+    is_added = variable["name"] == _LIBTPU and _MEGASCALE_FLAG not in written
+    return value.partition(f" {_MEGASCALE_FLAG}=")[0] if is_added else value
 
 
 def _claimed_by(config: Config, claim: Json) -> str | None:
@@ -138,22 +172,31 @@ def _with_nics(config: Config, network: FastNetwork, template: Json) -> Json:
     return _annotated(template, {_DEFAULT_INTERFACE: "eth0", INTERFACES: json.dumps(interfaces, separators=(",", ":"))})
 
 
+def _with_nvlink(config: Config, pool: Pool, network: FastNetwork, template: Json) -> Json:
+    if network.has_compute_domain:
+        return _with_claim(template, _NVLINK_CLAIM, compute_domain_name(config, pool))
+    # Outside a ComputeDomain, NCCL would fail on NVLink between nodes rather than use RDMA.
+    return _filled(template, {"env": _env({"NCCL_MNNVL_ENABLE": "0"})})
+
+
 def _with_claim(template: Json, name: str, claim_template: str) -> Json:
     spec = template["spec"]
     main = spec["containers"][0]
+    if any(claim.get("name") == name for claim in at(spec, "resourceClaims", [])):
+        name = f"hightide-{name}"
     used = {"name": main["name"], "resources": {"claims": [*at(main, "resources.claims", []), {"name": name}]}}
-    claims = [*spec.get("resourceClaims", []), {"name": name, "resourceClaimTemplateName": claim_template}]
+    claims = [*at(spec, "resourceClaims", []), {"name": name, "resourceClaimTemplateName": claim_template}]
     return dict(merged(template, {"spec": {"containers": [used], "resourceClaims": claims}}))
 
 
 def _with_megascale_interfaces(network: FastNetwork, template: Json) -> Json:
     """Tell libtpu which interfaces to use between slices. The variable holds many flags, so ours joins the pod's."""
     main = template["spec"]["containers"][0]
-    own: Json = next((one for one in main.get("env", []) if one["name"] == _LIBTPU), {})
-    if "valueFrom" in own or _MEGASCALE_FLAG in own.get("value", ""):
+    own: Json = next((one for one in at(main, "env", []) if one["name"] == _LIBTPU), {})
+    if "valueFrom" in own or _MEGASCALE_FLAG in str(own.get("value")):
         return template
     interfaces = ",".join(f"eth{number}" for number in range(1, network.nics + 1))
-    variable = {"name": _LIBTPU, "value": f"{own.get('value', '')} {_MEGASCALE_FLAG}={interfaces},lo".lstrip()}
+    variable = {"name": _LIBTPU, "value": f"{at(own, 'value', '')} {_MEGASCALE_FLAG}={interfaces},lo".lstrip()}
     return dict(merged(template, {"spec": {"containers": [{"name": main["name"], "env": [variable]}]}}))
 
 
@@ -171,12 +214,10 @@ def _with_plugin(config: Config, plugin: Plugin, template: Json) -> Json:
         template = _annotated(template, {f"devices.gke.io/container.{_daemon_name(plugin)}": _daemon_devices(plugin)})
     spec = template["spec"]
     used = {mount["name"] for one in [spec["containers"][0], *helpers] for mount in one["volumeMounts"]}
-    used -= {volume["name"] for volume in spec.get("volumes", [])}
-    volumes = [*spec.get("volumes", []), *(volume for volume in _VOLUMES.values() if volume["name"] in used)]
-    return template | {
-        "spec": spec
-        | present(volumes=volumes, initContainers=merged(helpers, spec.get("initContainers", [])) or helpers)
-    }
+    used -= {volume["name"] for volume in at(spec, "volumes", [])}
+    volumes = [*at(spec, "volumes", []), *(volume for volume in _VOLUMES.values() if volume["name"] in used)]
+    first = merged(helpers, at(spec, "initContainers", []))
+    return template | {"spec": spec | present(volumes=volumes, initContainers=first)}
 
 
 def _init_containers(config: Config, plugin: Plugin, spec: Json) -> Iterator[Json]:
@@ -205,10 +246,10 @@ def _daemon_name(plugin: Plugin) -> str:
 
 def _has_own_daemon(plugin: Plugin, spec: Json) -> bool:
     """An init container with the daemon's name and no command only adjusts ours, such as its image."""
-    name, first = _daemon_name(plugin), spec.get("initContainers", [])
+    name, first = _daemon_name(plugin), at(spec, "initContainers", [])
     adjustments = [one for one in first if one.get("name") == name and not one.keys() & {"command", "args"}]
     others = [one for one in [*first, *spec["containers"][1:]] if one not in adjustments]
-    return any(one.get("name") == name or "tcpgpudmarxd" in one.get("image", "") for one in others)
+    return any(one.get("name") == name or "tcpgpudmarxd" in str(one.get("image")) for one in others)
 
 
 def _tcpx_daemon() -> Json:
@@ -260,12 +301,12 @@ def _annotated(template: Json, annotations: Json) -> Json:
 def _filled(template: Json, additions: Json) -> Json:
     """Add to the first container. Our variables come first, so that its own can use them as `$(NAME)`."""
     main, *others = template["spec"]["containers"]
-    names = {variable["name"] for variable in main.get("env", [])}
-    paths = {mount.get("mountPath", "").rstrip("/") for mount in main.get("volumeMounts", [])}
+    names = {variable["name"] for variable in at(main, "env", [])}
+    paths = {str(mount.get("mountPath")).rstrip("/") for mount in at(main, "volumeMounts", [])}
     env = [variable for variable in additions.get("env", []) if variable["name"] not in names]
     mounts = [mount for mount in additions.get("volumeMounts", []) if mount["mountPath"] not in paths]
-    lists = present(env=env + main.get("env", []), volumeMounts=main.get("volumeMounts", []) + mounts)
-    security = present(securityContext=additions.get("securityContext", {}) | main.get("securityContext", {}))
+    lists = present(env=env + at(main, "env", []), volumeMounts=at(main, "volumeMounts", []) + mounts)
+    security = present(securityContext=additions.get("securityContext", {}) | at(main, "securityContext", {}))
     return template | {"spec": template["spec"] | {"containers": [main | lists | security, *others]}}
 
 

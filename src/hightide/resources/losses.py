@@ -9,6 +9,8 @@ from hightide.resources.fields import Difference, at
 from hightide.spec.problems import option
 from hightide.spec.values import Json
 
+DISPOSABLE_KEY = "hightide/disposable"
+"""Marks the pods of our own installers and drivers, which may be stopped without asking."""
 SCRATCH_KEY = "hightide-scratch"
 VOLUME_KEY = "hightide-volume"
 CLAIM, VOLUME = "PersistentVolumeClaim", "PersistentVolume"
@@ -89,6 +91,10 @@ class Contents:
         def names_in(pod: Json) -> list[str | None]:
             if item["kind"] == "LocalQueue":
                 return [at(one, "metadata.labels", {}).get(QUEUE_LABEL) for one in self._lineage(pod)]
+            if item["kind"] == "ComputeDomain":
+                channel = at(item, "spec.channel.resourceClaimTemplate.name")
+                claims = [claim.get("resourceClaimTemplateName") for claim in pod["spec"].get("resourceClaims", [])]
+                return [item["metadata"]["name"]] if channel in claims else []
             if item["kind"] == CLAIM:
                 return [at(volume, "persistentVolumeClaim.claimName") for volume in pod["spec"].get("volumes", [])]
             return [pod["spec"].get("serviceAccountName")] if item["kind"] == "ServiceAccount" else []
@@ -149,7 +155,8 @@ class Contents:
         return self._owners[reference["uid"]]
 
     def _read_pods(self, namespace: str | None) -> list[Json]:
-        return list(filter(_is_running, self._kubernetes.items("v1", "Pod", namespace, fieldSelector=UNFINISHED)))
+        running = filter(_is_running, self._kubernetes.items("v1", "Pod", namespace, fieldSelector=UNFINISHED))
+        return [pod for pod in running if DISPOSABLE_KEY not in at(pod, "metadata.annotations", {})]
 
     def _read_claims(self, namespace: str | None) -> list[Json]:
         return self._kubernetes.items("v1", CLAIM, namespace)

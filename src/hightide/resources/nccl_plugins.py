@@ -18,6 +18,8 @@ GIB_FOLDER = "/usr/local/gib"
 TCPX_SOCKETS = "/run/tcpx"
 APERTURES = "/dev/aperture_devices"
 DRA_DRIVER = "nvidia-dra-driver-gpu"
+DRA_DRIVER_NAMES = "nvidia-dra-driver|dra-driver-nvidia|k8s-dra-driver-gpu"
+"""What its chart and its image have been called."""
 ACCELERATOR_LABEL = "cloud.google.com/gke-accelerator"
 _ELASTIC_FROM = (25, 8)
 
@@ -175,17 +177,22 @@ def _installers(config: Config, part: str, pool: Pool) -> Iterator[str]:
         source = step.url or step.chart or ""
         # Google has one gIB installer for A4X, and another for A3 Ultra and A4.
         is_for_others = "nccl-rdma-installer" in source and ("a4x" in source) != pool.machine.is_arm
-        if source and not is_for_others and re.search(_SIGNS[part], f"{step.name} {source}"):
+        if source and not is_for_others and _is_named_like(part, f"{step.name} {source}"):
             yield source
 
 
 def installs(body: Json, part: str, pool: Pool) -> bool:
     """Return whether an object is a DaemonSet that installs this part on GPUs like the pool's."""
-    if body.get("kind") != "DaemonSet" or not re.search(_SIGNS[part], _names_in(body)):
+    if body.get("kind") != "DaemonSet" or not _is_named_like(part, _names_in(body)):
         return False
     placement = str([at(body, f"spec.template.spec.{key}") for key in ("nodeSelector", "affinity")])
     gpus = re.findall(r"'(nvidia-[-\w]+)'", placement) if ACCELERATOR_LABEL in placement else []
     return not gpus or pool.gpu_type in gpus
+
+
+def _is_named_like(part: str, names: str) -> bool:
+    """Google keeps tests, settings and a metrics server beside each installer."""
+    return bool(re.search(_SIGNS[part], names)) and not re.search("nccl-config|nccl-test|metrics-server", names)
 
 
 def _names_in(daemon_set: Json) -> str:
@@ -196,9 +203,7 @@ def _names_in(daemon_set: Json) -> str:
 
 def users_dra_driver(config: Config) -> Install | None:
     """Return the entry of `install` that brings NVIDIA's DRA driver, which joins A4X nodes by NVLink."""
-    return next(
-        (step for step in config.install if re.search("nvidia-dra-driver|dra-driver-nvidia", step.chart or "")), None
-    )
+    return next((step for step in config.install if re.search(DRA_DRIVER_NAMES, step.chart or "")), None)
 
 
 def is_elastic(version: str | None) -> bool:

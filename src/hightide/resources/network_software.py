@@ -1,6 +1,6 @@
 """What the cluster needs before a pod can use its node's extra NICs: installers, claim templates and ComputeDomains."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from hightide.resources.addons import operator_key
 from hightide.resources.base import Resource
@@ -12,6 +12,7 @@ from hightide.resources.fast_network import (
 )
 from hightide.resources.helm_release import HelmRelease
 from hightide.resources.kubernetes_object import KubernetesObject, manifest
+from hightide.resources.losses import DISPOSABLE_KEY
 from hightide.resources.mirror import image_of, mirrored_image
 from hightide.resources.nccl_plugins import (
     ACCELERATOR_LABEL,
@@ -35,6 +36,7 @@ _PAUSE_IMAGE = "gke.gcr.io/pause:3.8"
 _INJECTOR_IMAGE = (
     "gcr.io/gke-release/nri-device-injector@sha256:6e79483d52abdc28454bf186320b10a56b0f117a10e8d65d5c74dbb821a76970"
 )
+_NO_LOSS = {DISPOSABLE_KEY: "true"}
 _PRIVILEGED = {"securityContext": {"privileged": True}, "resources": {"requests": {"cpu": "150m"}}}
 
 
@@ -47,6 +49,16 @@ def network_needs(config: Config, pool: Pool) -> list[str]:
     network = fast_network_of(config, pool)
     objects = [KubernetesObject(f"Network/{name}").key for name in (network.interfaces.values() if network else ())]
     return [*objects, *(one.key for one in _for_pool(config, pool))]
+
+
+def as_provisioned(config: Config, created: Collection[str]) -> Config:
+    """Turn the fast network off if the record shows that no run has yet `created` what its pods need.
+
+    That is so after an upgrade of hightide. Until the next `up` or opening, jobs restart and checks run as before.
+    """
+    keys = [one.key for one in network_software(config)]
+    is_missing = created and keys and not any(key in created for key in keys)
+    return config.model_copy(update={"fast_network": False}) if is_missing else config
 
 
 def installs_plugins(config: Config) -> bool:
@@ -98,7 +110,8 @@ def _daemon_set(config: Config, pool: Pool, purpose: str, pod: Json) -> Resource
         "hostNetwork": True,
         "hostPID": True,
     }
-    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": placement | pod}}
+    template = {"metadata": {"labels": labels, "annotations": _NO_LOSS}, "spec": placement | pod}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
     return KubernetesObject.of(config, manifest("apps/v1", "DaemonSet", name, "kube-system", spec=spec))
 
 
@@ -165,10 +178,11 @@ def _dra_driver(config: Config) -> list[Resource]:
         # GKE's device plug-in goes on serving the GPUs themselves.
         "resources": {"gpus": {"enabled": False}},
         # By default the controller asks for a control-plane node, and GKE has none.
-        "controller": {"affinity": _on_nodes(operator="DoesNotExist")},
+        "controller": {"affinity": _on_nodes(operator="DoesNotExist"), "podAnnotations": _NO_LOSS},
         "kubeletPlugin": {
             "affinity": _on_nodes(operator="In", values=["nvidia-gb200", "nvidia-gb300"]),
             "tolerations": [{"operator": "Exists"}],
+            "podAnnotations": _NO_LOSS,
         },
     }
     chart = (

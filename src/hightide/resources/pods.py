@@ -91,7 +91,8 @@ def _source(config: Config, volume: Storage, mounted: Sequence[Storage]) -> Stor
 
 
 def has_cache_volume(template: Json) -> bool:
-    return any(volume.get("name") == CACHE_VOLUME for volume in at(template, "spec.volumes", []))
+    volumes = at(template, "spec.volumes")
+    return isinstance(volumes, list) and any(at(volume, "name") == CACHE_VOLUME for volume in volumes)
 
 
 def without_cache_volume(template: Json) -> Json:

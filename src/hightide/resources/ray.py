@@ -1,13 +1,15 @@
 """A RayCluster with a worker group for each TPU or GPU pool."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from hightide.cloud.cloud import Cloud
+from hightide.resources.fast_network import has_fast_network, with_fast_network
 from hightide.resources.fields import at, merged
 from hightide.resources.identities import kubernetes_account_key
 from hightide.resources.kubernetes_object import KubernetesObject, manifest
 from hightide.resources.mirror import mirrored_image
+from hightide.resources.network_software import network_needs
 from hightide.resources.pods import (
     CONTAINER,
     accelerators,
@@ -31,11 +33,14 @@ _DEFAULT_IMAGES = ("rayproject/ray:2.56.1-py311", "rayproject/ray:2.52.0-py311")
 class RayClusterObject(KubernetesObject):
     kept_images: tuple[str, ...] = ()
     """A running RayCluster with one of these keeps it: all its pods must have the same version of Ray."""
+    plain_workers: Json = field(default_factory=dict, compare=False)
+    """Each worker group's template without the fast network."""
 
     def complete_body(self, cloud: Cloud) -> Json:
-        running = at(self.observe(cloud), "spec.headGroupSpec.template")
+        seen = self.observe(cloud)
+        running, body = at(seen, "spec.headGroupSpec.template"), self._with_networks_as_running(seen)
         # One that runs without FUSE's cache volume would be restarted to get it.
-        body = _without_cache(self.body) if running and not has_cache_volume(running) else self.body
+        body = _without_cache(body) if running and not has_cache_volume(running) else body
         head = at(running, "spec.containers", [])
         image = next((one["image"] for one in head if one["name"] == CONTAINER), None)
         if image not in self.kept_images:
@@ -43,6 +48,16 @@ class RayClusterObject(KubernetesObject):
         spec, kept = body["spec"], {"template": {"spec": {"containers": [{"name": CONTAINER, "image": image}]}}}
         workers = [merged(group, kept) for group in spec["workerGroupSpecs"]]
         return dict(merged(body, {"spec": {"headGroupSpec": kept, "workerGroupSpecs": workers}}))
+
+    def _with_networks_as_running(self, seen: Json | None) -> Json:
+        """A group that runs without the fast network would be restarted to get it."""
+        running = at(seen, "spec.workerGroupSpecs", [])
+        plain = {group["groupName"] for group in running if not has_fast_network(group["template"])}
+        groups = [
+            group | {"template": self.plain_workers[group["groupName"]]} if group["groupName"] in plain else group
+            for group in self.body["spec"]["workerGroupSpecs"]
+        ]
+        return self.body | {"spec": self.body["spec"] | {"workerGroupSpecs": groups}}
 
     def request(self, cloud: Cloud) -> Json:
         """Leave a running group its size, if that is the autoscaler's, and its nodes. A change would stop workers."""
@@ -82,13 +97,17 @@ def ray_cluster(config: Config, ray: RayCluster, suffix: str, *needs: str) -> Ku
     image, volumes = ray.image or _DEFAULT_IMAGES[0], config.volumes(ray.volumes)
     image = mirrored_image(config.mirror, image) if image in _DEFAULT_IMAGES else image
 
+    def plain_worker(pool: Pool) -> Json:
+        # Asking for over half of a CPU node gives each worker a node of its own.
+        size = accelerators(pool) or {"requests": {"cpu": f"{pool.machine.cpus * 510}m"}}
+        template = pod_template(config, {"image": image, "resources": size}, pool, volumes=volumes, fast_network=False)
+        return with_drain_notice(config, template)
+
     def workers(pool: Pool) -> Json:
         # A replica is a whole slice.
         per_pool = pool.node_pools * len(config.zones_of(pool))
         wanted, most = (per_pool * nodes // pool.hosts for nodes in (pool.initial_nodes, pool.max_nodes))
-        # Asking for over half of a CPU node gives each worker a node of its own.
-        size = accelerators(pool) or {"requests": {"cpu": f"{pool.machine.cpus * 510}m"}}
-        template = pod_template(config, {"image": image, "resources": size}, pool, volumes=volumes)
+        template = plain_worker(pool)
         return {
             "groupName": pool.name,
             "replicas": wanted,
@@ -97,7 +116,7 @@ def ray_cluster(config: Config, ray: RayCluster, suffix: str, *needs: str) -> Ku
             "numOfHosts": pool.hosts,
             # Ray's autoscaler refuses a group whose CPUs it cannot read.
             "rayStartParams": {"num-cpus": str(pool.machine.cpus)},
-            "template": with_drain_notice(config, template),
+            "template": with_fast_network(config, pool, template, most > 1) if ray.fast_network else template,
         }
 
     size = {"cpu": "2", "memory": "8Gi"}
@@ -116,6 +135,8 @@ def ray_cluster(config: Config, ray: RayCluster, suffix: str, *needs: str) -> Ku
     }
     body = manifest("ray.io/v1", "RayCluster", ray_name(config, ray, suffix), config.namespace, spec=spec)
     claims = [claim_key(config, volume, config.namespace) for volume in volumes]
-    resource = RayClusterObject.of(config, body, kubernetes_account_key(config, config.namespace), *claims, *needs)
+    network = [key for pool in pools if ray.fast_network for key in network_needs(config, pool)]
+    account = kubernetes_account_key(config, config.namespace)
+    resource = RayClusterObject.of(config, body, account, *claims, *network, *needs)
     kept = () if ray.image else tuple(mirrored_image(config.mirror, one) for one in _DEFAULT_IMAGES)
-    return replace(resource, kept_images=kept)
+    return replace(resource, kept_images=kept, plain_workers={pool.name: plain_worker(pool) for pool in pools})

@@ -60,7 +60,7 @@ class RayCluster(Model):
     volumes: list[ShortName] | None = None
     """By default every shared volume."""
     fast_network: bool = True
-    """Gives the workers their nodes' extra NICs and the NCCL plug-in."""
+    """Turn it off to leave the extra NICs and the NCCL plug-in out of the workers."""
 
 
 def _switch(value: object) -> object:
@@ -75,7 +75,7 @@ class Checks(Model):
     jax_image: Image = "us-docker.pkg.dev/cloud-tpu-images/jax-ai-image/tpu:jax0.9.0-rev1"
     """Needs `python3` with JAX for TPUs."""
     gpu_image: Image = "nvidia/cuda:12.8.0-runtime-ubuntu24.04"
-    """Runs the `nvidia-smi` that GKE mounts into it."""
+    """Runs the `nvidia-smi` that GKE mounts into it. For an NCCL plug-in it needs `bash`, and for TCPXO `nsenter`."""
     fio_image: Image = "debian:12.11-slim"
     """Needs `sh`, and either fio or apt with internet access to install it."""
     empty_pools: Annotated[Literal["skip", "wake"], CHOICE] = "skip"

@@ -92,6 +92,8 @@ class Config(Model):
     """The cluster's VPC."""
     extra_networks: list[ExtraNetwork] = Field(default_factory=list)
     """VPCs for more NICs."""
+    fast_network: bool = True
+    """Gives the extra NICs, and the NCCL plug-in, to jobs, Ray's workers and checks that take a whole node."""
     cluster: Cluster = Cluster()
     """The control plane."""
     accounts: Accounts = Accounts()

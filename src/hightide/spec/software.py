@@ -111,7 +111,7 @@ class Job(Model):
     annotations: dict[LabelKey, Text] = Field(default_factory=dict)
     """Annotations of its pods."""
     fast_network: bool = True
-    """Gives its pods the node's extra NICs and the NCCL plug-in, if they take all of the node's accelerators."""
+    """Turn it off to leave the extra NICs and the NCCL plug-in out of its pods."""
     timeout: Duration = parse_duration("30m")
     """How long it may take as a check."""
     extra: Freeform = Field(default_factory=dict)

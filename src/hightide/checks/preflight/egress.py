@@ -17,6 +17,8 @@ from hightide.local.programs import ProgramError, program
 from hightide.resources.base import Resource
 from hightide.resources.fields import at, last_part
 from hightide.resources.mirror import CHART_IMAGES, image_of, qualified
+from hightide.resources.nccl_plugins import DRA_DRIVER
+from hightide.resources.network_software import DRA_DRIVER_IMAGE
 from hightide.spec.addons import Checks
 from hightide.spec.values import Json
 from hightide.state.record import Check, CheckStatus
@@ -55,17 +57,19 @@ def _images(context: PreflightContext, releases: list[Resource]) -> Iterator[str
     yield from (job.image for job in config.jobs if job.run != "manual")
     for release in releases:
         yield from (at(release.body, f"values.{path}", one) for path, one in CHART_IMAGES.get(release.name, {}).items())
+        if release.name == DRA_DRIVER:
+            yield at(release.body, "values.image.repository", DRA_DRIVER_IMAGE)
     for one in context.of_kind("kubernetes_object"):
-        yield from _images_in(one.body)
+        yield from images_in(one.body)
 
 
-def _images_in(value: Any) -> Iterator[str]:
+def images_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         if isinstance(value.get("image"), str) and "name" in value:
             yield value["image"]
         value = list(value.values())
     for inner in value if isinstance(value, list) else []:
-        yield from _images_in(inner)
+        yield from images_in(inner)
 
 
 def _runs_fio(context: PreflightContext) -> bool:

@@ -13,11 +13,13 @@ from hightide.sandbox.kubernetes.authority import Authority
 from hightide.sandbox.kubernetes.autoscaler import autoscale
 from hightide.sandbox.kubernetes.cloud import Cloud
 from hightide.sandbox.kubernetes.control_plane import ControlPlane
+from hightide.sandbox.kubernetes.dra import publish_devices
 from hightide.sandbox.kubernetes.faults import Faults
 from hightide.sandbox.kubernetes.fleet import Fleet
 from hightide.sandbox.kubernetes.gateway import Gateway
 from hightide.sandbox.kubernetes.kubelet import Kubelet
 from hightide.sandbox.kubernetes.operators.admission import Admission
+from hightide.sandbox.kubernetes.operators.compute_domains import ComputeDomains
 from hightide.sandbox.kubernetes.operators.jobset import JobSetController
 from hightide.sandbox.kubernetes.operators.kueue import Kueue
 from hightide.sandbox.kubernetes.operators.manager import Manager
@@ -110,11 +112,12 @@ class Cluster:
 
         fleet = Fleet(api, cluster, self._faults)
         kubelet = Kubelet(api, self._cloud, fleet, self._folder / "pods")
-        operators = Manager(api, [JobSetController(api), Kueue(api)])
+        operators = Manager(api, [JobSetController(api), Kueue(api), ComputeDomains(api)])
         for work in (
             operators.run(),
             kubelet.run(),
             Provisioner(api, self._cloud, fleet).run(),
+            publish_devices(api, fleet),
             autoscale(fleet, kubelet.pods, self._cloud),
         ):
             self._stack.push_async_callback(_cancel, asyncio.create_task(work))

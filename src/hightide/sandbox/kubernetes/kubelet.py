@@ -15,6 +15,7 @@ from hightide.sandbox.kubernetes.configuration import Missing, read_variables
 from hightide.sandbox.kubernetes.containers import Containers
 from hightide.sandbox.kubernetes.devices import DeviceCounter, sharing_violation
 from hightide.sandbox.kubernetes.fleet import Fleet
+from hightide.sandbox.kubernetes.interfaces import Interfaces
 from hightide.sandbox.kubernetes.logs import Line
 from hightide.sandbox.kubernetes.mounts import Mounted, Mounter, VolumeError
 from hightide.sandbox.kubernetes.pods import Pod, StartError
@@ -34,7 +35,7 @@ class Kubelet:
         self.pods = Mirror(api, "/api/v1/pods", self._observe)
         self._api, self._cloud, self._fleet, self._folder = api, cloud, fleet, folder
         self._mounter, self._devices = Mounter(api, cloud, fleet), DeviceCounter(api, fleet)
-        self._containers = Containers(api)
+        self._containers, self._interfaces = Containers(api), Interfaces(api)
         self._by_name: dict[tuple[str, str], Pod] = {}
         self._by_uid: dict[str, Pod] = {}
         self._tenders: dict[str, asyncio.Task[None]] = {}
@@ -123,6 +124,7 @@ class Kubelet:
             pod.is_executed = self._is_named_to_run(pod)
             await self._until_clear(pod, lambda: "hang" in node.faults and (pod.asks_for(TPU) or pod.asks_for(GPU)))
             volumes = await self._mount(pod, node)
+            await self._connect(pod, node)
             await self._pull(pod)
             await self._read_variables(pod)
             await self._fleet.until(lambda: node.ready)
@@ -136,6 +138,7 @@ class Kubelet:
             ending = pod.terminated(START_ERROR, reason="StartError", message=str(error))
         finally:
             self._mounter.release(pod)
+            self._interfaces.release(pod)
         await self._report(pod, ending)
 
     def _is_named_to_run(self, pod: Pod) -> bool:
@@ -201,6 +204,16 @@ class Kubelet:
                     reported = str(error)
                     await self._api.warn("Pod", pod.body, error.reason, reported)
                     await self._report(pod, pod.waiting("ContainerCreating"))
+            await asyncio.sleep(0.5)
+
+    async def _connect(self, pod: Pod, node: Node) -> None:
+        """A pod does not start while it names a network that its node cannot give it."""
+        reported = None
+        while problem := await self._interfaces.attach(pod, node):
+            if problem != reported:
+                reported = problem
+                await self._api.warn("Pod", pod.body, "FailedCreatePodSandBox", problem)
+                await self._report(pod, pod.waiting("ContainerCreating", problem))
             await asyncio.sleep(0.5)
 
     async def _pull(self, pod: Pod) -> None:

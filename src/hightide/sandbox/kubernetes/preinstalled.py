@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hightide.sandbox.kubernetes.api import Api, ClusterError, Json
 from hightide.sandbox.kubernetes.cloud import DISK, FUSE
+from hightide.sandbox.kubernetes.dra import RESOURCES, nic_classes
 from hightide.sandbox.kubernetes.mounts import driver_enabled
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -21,6 +22,9 @@ async def preinstall(api: Api, cluster: Json) -> None:
         await load_crds(api, RAY_CRDS)
     if cluster.get("networkConfig", {}).get("enableMultiNetworking"):
         await load_crds(api, NETWORK_CRDS)
+    if cluster.get("networkConfig", {}).get("datapathProvider") == "ADVANCED_DATAPATH":
+        for device_class in nic_classes():
+            await api.create(f"{RESOURCES}/deviceclasses", device_class)
     for storage_class in _storage_classes(cluster):
         await api.create("/apis/storage.k8s.io/v1/storageclasses", storage_class)
 
