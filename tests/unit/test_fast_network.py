@@ -95,7 +95,7 @@ def host_paths(pod, container):
 
 
 def software(config):
-    return [one.name for one in network_software(config)]
+    return [one.name for one in network_software(config) if one.body.get("kind") != "ConfigMap"]
 
 
 def as_extra(**container):
@@ -309,7 +309,7 @@ def test_a_driver_whose_domains_have_a_fixed_size_leaves_a4x_with_rdma(version, 
     config = cluster("a4x", install=[driver])
     assert (bool(claims(pod_of(config))), "NCCL_MNNVL_ENABLE" not in variables(pod_of(config))) == (has_domain,) * 2
     assert software(config) == [NCCL, *["ComputeDomain/default/hightide-nvlink-train"] * has_domain]
-    assert all("helm_release/dra" in one.needs for one in network_software(config)[1:])
+    assert all("helm_release/dra" in one.needs for one in network_software(config)[2:])
 
 
 @pytest.mark.parametrize("machine", ["high", "mega", "a4x"])
@@ -344,10 +344,12 @@ def test_a_job_is_not_edited_by_gaining_the_network(machine, job):
     assert unit_of(cluster(machine, job=job | {"fast_network": False})).edits(launched(config))
 
 
-def test_pods_claim_nothing_until_a_run_has_created_the_templates():
+def test_pods_stay_as_they_were_until_a_run_has_created_what_they_need():
     config = cluster("v6e", auto=True)
     assert claims(pod_of(as_provisioned(config, ["cluster/test"]))) == []
     assert claims(pod_of(as_provisioned(config, build_graph(config, GraphInputs())))) == ["hightide-netdev"]
+    without_installer = cluster("ultra", addons={"nccl_plugin": False})
+    assert variables(pod_of(as_provisioned(without_installer, ["cluster/test"]))) == {}
 
 
 @pytest.mark.parametrize("arrives", [True, False])

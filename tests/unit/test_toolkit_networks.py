@@ -53,7 +53,7 @@ def test_a_blueprints_jobs_get_its_networks_and_its_plug_in_is_not_installed_twi
         pod = job_template(config, job, on)
         assert (interfaces(pod), claims(pod)) == (named, claimed)
         assert ("LD_LIBRARY_PATH" in variables(pod)) == bool(on.pool.gpus)
-    assert [one.name for one in network_software(config) if one.body.get("kind") != "ResourceClaimTemplate"] == []
+    assert {one.body.get("kind") for one in network_software(config)} <= {"ResourceClaimTemplate", "ConfigMap"}
 
 
 def example(path):

@@ -161,8 +161,10 @@ def plugin_for(config: Config, pool: Pool) -> Plugin:
         return plugin
     sources = " ".join(_installers(config, "tcpxo", pool))
     releases = [*re.findall(r":(v[\d.-]+)", sources), *(v for at_, v in _TCPXO_AT_COMMIT.items() if at_ in sources)]
-    daemon = next((_TCPXO_DAEMONS[release] for release in releases if release in _TCPXO_DAEMONS), None)
-    return replace(plugin, daemon_image=f"{_TCPXO_DAEMON}:{daemon}") if daemon else plugin
+    if not (release := next((release for release in releases if release in _TCPXO_DAEMONS), None)):
+        return plugin
+    installer = f"{str(plugin.installer_image).rpartition(':')[0]}:{release}"
+    return replace(plugin, installer_image=installer, daemon_image=f"{_TCPXO_DAEMON}:{_TCPXO_DAEMONS[release]}")
 
 
 def is_under_install(config: Config, part: str, pool: Pool) -> bool:

@@ -71,7 +71,9 @@ def _for_pool(config: Config, pool: Pool) -> Iterator[Resource]:
         return
     if network.device_class:
         yield _claim_template(config, network.device_class)
-    if (plugin := network.plugin) and plugin.installer_image and installs_plugins(config):
+    if plugin := network.plugin:
+        yield _variables(config, pool, plugin)
+    if plugin and plugin.installer_image and installs_plugins(config):
         if not is_under_install(config, plugin.family, pool):
             yield _daemon_set(config, pool, "nccl", _installer(config, plugin, plugin.installer_image))
         if plugin.daemon_image and not is_under_install(config, "injector", pool):
@@ -89,6 +91,12 @@ def _claim_template(config: Config, device_class: str) -> Resource:
     return KubernetesObject.of(
         config, manifest("resource.k8s.io/v1", "ResourceClaimTemplate", name, config.namespace, spec=spec)
     )
+
+
+def _variables(config: Config, pool: Pool, plugin: Plugin) -> Resource:
+    """For pods that users write themselves. It also shows `as_provisioned` that a run has dealt with the plug-in."""
+    name, data = config.scoped(f"hightide-nccl-{pool.name}"), dict(plugin.variables)
+    return KubernetesObject.of(config, manifest("v1", "ConfigMap", name, config.namespace, data=data))
 
 
 def _compute_domain(config: Config, pool: Pool, driver: str) -> Resource:

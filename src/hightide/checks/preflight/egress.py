@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from hightide.checks.nccl import image_for
 from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.existing.addresses import read_subnet
 from hightide.checks.preflight.existing.operators import to_install
@@ -54,6 +55,7 @@ def _images(context: PreflightContext, releases: list[Resource]) -> Iterator[str
         "fio_image": _runs_fio(context),
     }
     yield from (image_of(config, config.checks, field) for field, is_wanted in wanted.items() if is_wanted)
+    yield from filter(None, (image_for(config, pool) for pool in config.pools))
     yield from (job.image for job in config.jobs if job.run != "manual")
     for release in releases:
         yield from (at(release.body, f"values.{path}", one) for path, one in CHART_IMAGES.get(release.name, {}).items())

@@ -18,6 +18,7 @@ from hightide.sandbox.kubernetes.fleet import Fleet
 from hightide.sandbox.kubernetes.interfaces import Interfaces
 from hightide.sandbox.kubernetes.logs import Line
 from hightide.sandbox.kubernetes.mounts import Mounted, Mounter, VolumeError
+from hightide.sandbox.kubernetes.nccl import AllGather
 from hightide.sandbox.kubernetes.pods import Pod, StartError
 from hightide.sandbox.kubernetes.pools import GPU, TPU, Node
 from hightide.sandbox.kubernetes.runtime import run_command
@@ -36,6 +37,7 @@ class Kubelet:
         self._api, self._cloud, self._fleet, self._folder = api, cloud, fleet, folder
         self._mounter, self._devices = Mounter(api, cloud, fleet), DeviceCounter(api, fleet)
         self._containers, self._interfaces = Containers(api), Interfaces(api)
+        self._all_gather = AllGather(api, fleet)
         self._by_name: dict[tuple[str, str], Pod] = {}
         self._by_uid: dict[str, Pod] = {}
         self._tenders: dict[str, asyncio.Task[None]] = {}
@@ -156,6 +158,8 @@ class Kubelet:
             return self._fail(pod, code)
         if pod.check == "device-count":
             return await self._supervise(pod, node, self._devices.count(pod, node))
+        if pod.check == "performance" and pod.asks_for(GPU):
+            return await self._supervise(pod, node, self._all_gather.run(pod, node))
         if pod.check in EXECUTED_CHECKS:
             return await self._supervise(pod, node, run_command(pod, volumes))
         if (pod.check or pod.is_helm_hook) and pod.spec["restartPolicy"] != "Always":
