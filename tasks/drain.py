@@ -7,13 +7,12 @@ from datetime import datetime
 from prefect import task
 
 from hightide.checks.nodes import CORDON_ANNOTATION
-from hightide.checks.view import has_notice, notice_time, pool_of
+from hightide.checks.view import has_notice, notice_of, notice_time, pool_of
 from hightide.checks.workloads import JOBSET_LABEL
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.resources.fields import at
 from hightide.resources.losses import full_name
-from hightide.resources.pods import DRAIN_ANNOTATION
 from hightide.session import Session
 from hightide.spec.values import Json
 from hightide.state.record import now
@@ -55,7 +54,8 @@ async def evict_pods(
     On the `others`, only pods whose notice is up get it. They have `until` then to save, or else their own grace.
     """
     pods, moment = await _cordon(session, node_pools), now()
-    pods += [pod for pod in await pods_on(session, others) if (time := notice_time(pod)) and time <= moment]
+    told = filter(has_notice, await pods_on(session, others))
+    pods += [pod for pod in told if (time := notice_time(pod)) and time <= moment]
     await record_cut_off(session, pods)
     # Suspended first, a job is neither restarted nor taken to be complete when its pods end.
     await last_look(session)
@@ -79,7 +79,7 @@ async def undo_drain(session: Session, nodes: list[Json]) -> None:
 
 
 async def _annotate(session: Session, pods: list[Json], evict_at: datetime | None) -> None:
-    notice = {"metadata": {"annotations": {DRAIN_ANNOTATION: evict_at and evict_at.isoformat().replace("+00:00", "Z")}}}
+    notice = {"metadata": {"annotations": notice_of(evict_at)}}
     await asyncio.gather(*(in_thread(session.cloud.kubernetes.patch, pod, notice) for pod in pods))
 
 

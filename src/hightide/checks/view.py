@@ -19,6 +19,8 @@ from hightide.spec.problems import option
 from hightide.spec.values import Json
 
 CHECK_LABEL = "hightide/check"
+MAINTENANCE_ANNOTATION = "hightide/maintenance"
+"""Says that a pod's notice is of host maintenance, not of the drain."""
 _OF_GKE = "addonmanager.kubernetes.io/mode"
 # These are GKE's by name, should one lack the label.
 _GKE_NAMESPACES = {"gmp-system", "gke-gmp-system", "gke-managed-system", "gke-managed-cim", "gke-connect", "gke-mcs"}
@@ -37,7 +39,17 @@ def is_ready(node: Json) -> bool:
 
 
 def has_notice(pod: Json) -> bool:
-    return DRAIN_ANNOTATION in at(pod, "metadata.annotations", {})
+    """Return whether the pod has been told of the drain."""
+    return DRAIN_ANNOTATION in at(pod, "metadata.annotations", {}) and not is_told_of_maintenance(pod)
+
+
+def is_told_of_maintenance(pod: Json) -> bool:
+    return MAINTENANCE_ANNOTATION in at(pod, "metadata.annotations", {})
+
+
+def notice_of(evict_at: datetime | None) -> Json:
+    """Return the patch of a pod's annotations that gives the drain's notice, or with None takes any notice back."""
+    return {DRAIN_ANNOTATION: evict_at and evict_at.isoformat().replace("+00:00", "Z"), MAINTENANCE_ANNOTATION: None}
 
 
 def notice_time(pod: Json) -> datetime | None:

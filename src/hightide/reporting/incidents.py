@@ -85,7 +85,7 @@ def _is_trouble(span: Span) -> bool:
     if span.state == "late":
         return span.end - span.start > ON_TIME
     # A death explains the repair that follows, even if that began at once or before the window did.
-    return span.state == "dead" or (span.state in ("waiting", "unknown", "absent") and span.hours > 0)
+    return span.state == "dead" or (span.state in ("waiting", "maintenance", "unknown", "absent") and span.hours > 0)
 
 
 def _kind(span: Span, slices: Collection[str]) -> tuple[str, ...]:

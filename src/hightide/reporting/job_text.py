@@ -12,6 +12,7 @@ ENDINGS = {
     "hung": "hung",
     "lost": "a host was lost",
     "notice": "the window ended",
+    "maintenance": "stopped for host maintenance",
     "grown": "stopped to take more slices",
     "stopped": "stopped by a user",
     "continued": "ran on in another window",

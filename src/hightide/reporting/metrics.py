@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from hightide.reporting.ledger import Ledger
+from hightide.reporting.maintenance import next_in_window
 from hightide.reporting.readings import Reading, Snapshot
 from hightide.reporting.slices import UNKNOWN
 from hightide.state.jobs import JobState
@@ -35,6 +36,7 @@ HELP = {
     "window_close_timestamp_seconds": "When the window's teardown begins.",
     "window_end_timestamp_seconds": "When the window ends, which an early close brings forward.",
     "window_watch_timestamp_seconds": "When a run last looked at the slices of an open window.",
+    "window_maintenance_timestamp_seconds": "When the next announced host maintenance in the window may begin.",
     "window_late": "1 if the window has never been ready, and its alerts.not_ready_after has passed.",
     "window_overdue": "1 if the window is not closed, and its alerts.overdue_after has passed.",
     "window_paid_chip_seconds": "Chip time that the window has paid for so far.",
@@ -44,7 +46,7 @@ HELP = {
     "window_max_cost": "The window's max_cost, if it has one.",
 }
 STATUSES = ("ready", "degraded", "partial", "staged", "starting", "down", UNKNOWN)
-HEALTHS = ("ready", "unchecked", "waiting", "starting", "draining", "dead", UNKNOWN)
+HEALTHS = ("ready", "unchecked", "waiting", "starting", "draining", "maintenance", "dead", UNKNOWN)
 
 Labels = dict[str, str]
 
@@ -110,6 +112,7 @@ def _of_window(labels: Labels, window: WindowRecord, time: datetime) -> Iterator
         "close": window.close_time,
         "end": window.actual_end,
         "watch": (window.watched or window.open_time) if window.state == "open" else None,
+        "maintenance": next_in_window(window, time) if window.is_unfinished else None,
     }
     for name, moment in deadlines.items():
         yield Sample(f"window_{name}_timestamp_seconds", labels, moment.timestamp() if moment else None)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from hightide.checks.maintenance import is_in_maintenance, scheduled_starts
 from hightide.checks.nodes import cordon_of, digest_of
 from hightide.checks.view import is_ready
 from hightide.cloud.cloud import in_thread
@@ -77,6 +78,9 @@ def _judge_other(session: Session, pool: Json, nodes: list[Json], size: int) -> 
         missing=f"{ready} of its {size} nodes are Ready" if ready < size else "",
         basis=digest_of(nodes),
         cordon=cordon_of(nodes, latest),
+        maintenance_starts=scheduled_starts(nodes),
+        is_in_maintenance=any(map(is_in_maintenance, nodes)),
+        maintenance=window.maintenance.get(name) if window else None,
     )
     return judge(facts, record.verdicts.get(f"slice/{name}"), latest, now(), session.cloud.connection.speed)
 

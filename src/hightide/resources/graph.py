@@ -9,6 +9,7 @@ from hightide.resources.base import Resource
 from hightide.resources.bucket import StateBucket
 from hightide.resources.cluster import Cluster
 from hightide.resources.existing_cluster import ExistingCluster
+from hightide.resources.graceful_termination import GracefulTermination
 from hightide.resources.installs import own_installs
 from hightide.resources.jobs import job_secrets
 from hightide.resources.node_pool import NodePool
@@ -57,6 +58,9 @@ def build_graph(config: Config, inputs: GraphInputs) -> Graph:
         *(queues.queues(config, inputs.released, inputs.hold_queue) if queues.has_queues(config) else []),
         *(replace(one, is_installed=True) for one in own_installs(config, installed)),
     ]
+    # An entry of `install` may be that very ConfigMap.
+    keys = {one.key for one in resources}
+    resources += [one for one in GracefulTermination.for_cluster(config) if one.key not in keys]
     if ray := config.ray_cluster:
         used = [f"{NodePool.kind}/{one.name}" for one in parts if one.pool in ray_pools(config, ray)]
         resources.append(ray_cluster(config, ray, inputs.naming.suffix, *installed, *used))

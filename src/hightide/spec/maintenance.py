@@ -1,4 +1,4 @@
-"""GKE's limits on maintenance exclusions."""
+"""GKE's limits on maintenance exclusions, and how long host maintenance may take."""
 
 import re
 from collections.abc import Iterable
@@ -11,6 +11,8 @@ WINDOW_EXCLUSION = "hightide-"
 MOST_EXCLUSIONS = 20
 MOST_NO_UPGRADES = 3
 LONGEST_NO_UPGRADES = timedelta(days=90)
+LONGEST_MAINTENANCE = timedelta(hours=6)
+"""Host maintenance can take over four hours. A slice that it has kept for this long counts as dead."""
 
 _PERIOD = timedelta(days=92)
 _TIME_FOR_MAINTENANCE = timedelta(hours=48)
@@ -18,6 +20,11 @@ _SHORTEST_SLOT = timedelta(hours=4)
 _DAY = timedelta(days=1)
 
 Span = tuple[datetime, datetime]
+
+
+def falls_between(start: datetime, end: datetime | None, since: datetime, until: datetime | None = None) -> bool:
+    """Return whether a host maintenance window overlaps a period. A node's label does not give the window's end."""
+    return since < (end or start + LONGEST_MAINTENANCE) and (until is None or start < until)
 
 
 def open_share(window: Json) -> float:

@@ -8,7 +8,7 @@ from pydantic import Field
 from hightide.state.stored import Stored
 
 JobState = Literal["waiting", "running", "suspended", "succeeded", "failed", "cancelled"]
-Ending = Literal["finished", "failed", "hung", "lost", "notice", "grown", "stopped"]
+Ending = Literal["finished", "failed", "hung", "lost", "notice", "grown", "stopped", "maintenance"]
 """`lost`: a host died. `notice`: the window ended. `grown`: it went on with more slices. `stopped`: by a user."""
 
 

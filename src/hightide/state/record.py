@@ -14,6 +14,7 @@ from hightide.spec.slices import Naming, Slice, slices
 from hightide.spec.values import Json
 from hightide.spec.window import EARLY_ENDS, IDLE_AFTER, Window
 from hightide.state.jobs import Idle, JobRecord
+from hightide.state.maintenance import Announcement, Maintenance
 from hightide.state.stored import Stored
 
 FORMAT = 2
@@ -30,6 +31,7 @@ SliceState = Literal[
     "unchecked",
     "dead",
     "repairing",
+    "maintenance",
     "unknown",
     "absent",
     "draining",
@@ -250,6 +252,10 @@ class WindowRecord(Stored):
     """By slice, the times in which it was seen to be usable with no pod on its chips."""
     choices: dict[str, list[Choice]] = Field(default_factory=dict)
     """By slice with a fallback, the sources that filled it and then the one being tried. Each holds until the next."""
+    maintenance: dict[str, Maintenance] = Field(default_factory=dict)
+    """By slice."""
+    announcements: list[Announcement] = Field(default_factory=list)
+    """The maintenance on its reservations, as a run last read it."""
 
     @property
     def stage_time(self) -> datetime:
@@ -373,7 +379,7 @@ class WindowRecord(Stored):
     def rename(self, old: str, new: str) -> None:
         """A slice that moves to another sub-block keeps its history and its spent budget."""
         tables: list[dict[str, Any]] = [self.slices, self.repairs, self.idle, self.wanted_since, self.pool_of]
-        for table in (*tables, self.choices):
+        for table in (*tables, self.choices, self.maintenance):
             table.update({new: table.pop(old)} if old in table else {})
         for event in self.timeline:
             event.slice = new if event.slice == old else event.slice

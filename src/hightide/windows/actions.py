@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from hightide.state.maintenance import Maintenance
 from hightide.state.record import CLUSTER, SILENT_AFTER, EarlyEnd, Event, Meter, Record, SliceState, Tries, WindowRecord
 from hightide.windows.booking import finish, reopen
 from hightide.windows.cap import set_deadline
@@ -68,6 +69,23 @@ class Mark(Action):
         if window.latest(self.events[0].slice) == self.after:
             for event in self.events:
                 window.add(event.model_copy())
+
+
+@dataclass(frozen=True)
+class NoteMaintenance(Action):
+    """Record how a slice's host maintenance stands, unless another run has since."""
+
+    slice: str
+    maintenance: Maintenance
+    after: Maintenance | None
+
+    def begin(self, record: Record) -> None:
+        window, verdict = record.windows[self.window], record.verdicts.get(f"slice/{self.slice}")
+        if window.maintenance.get(self.slice) == self.after:
+            window.maintenance[self.slice] = self.maintenance
+            # Nodes can come back with the same UIDs, and must still be checked again.
+            if self.maintenance.began and not self.maintenance.is_over and verdict and not verdict.by_hand:
+                del record.verdicts[f"slice/{self.slice}"]
 
 
 @dataclass(frozen=True)
@@ -250,6 +268,8 @@ class Repair(OnSlice):
         window = record.windows[self.window]
         record.forget_slice(self.slice)
         window.tries.pop(self.slice, None)
+        if known := window.maintenance.get(self.slice):
+            window.maintenance[self.slice] = known.model_copy(update={"is_over": True})
         if not self.is_free:
             window.repairs[self.slice] = window.repairs.get(self.slice, 0) + 1
 

@@ -15,7 +15,7 @@ SLOW_AFTER = timedelta(minutes=8)
 """A slice that is only starting, or waiting for its first capacity, alerts after this long."""
 BLIND_AFTER = timedelta(minutes=3)
 BLIND, SEEING = "cannot be read", "can be read again"
-_KINDS = ("not ready", "failed", "degraded")
+_KINDS = ("not ready", "failed", "degraded", "maintenance")
 
 
 def _trouble_told(window: WindowRecord) -> tuple[str, set[str]]:
@@ -73,10 +73,13 @@ def _of_health(window: WindowRecord, healths: list[Health], has_tried: bool, now
     was, told = _trouble_told(window)
     broken = {name for name, one in lost.items() if one.state == "dead" or one.cause in ("capacity", "stockout")}
     slow = {name for name in lost if now - (window.unusable_since(name) or now) >= SLOW_AFTER}
-    due = [name for name in lost if name in told or name in slow or (has_tried and name in broken)]
+    maintained = {name for name, one in lost.items() if one.state == "maintenance"}
+    known = told | slow | maintained
+    due = [name for name in lost if name in known or (has_tried and name in broken)]
     if due:
-        kind = "not ready" if not broken else "failed" if len(broken) == len(healths) else "degraded"
-        is_news = not told.issuperset(due) or (was == "not ready" != kind)
+        mild = "maintenance" if maintained.issuperset(due) else "not ready"
+        kind = mild if not broken else "failed" if len(broken) == len(healths) else "degraded"
+        is_news = not told.issuperset(due) or (was in ("not ready", "maintenance") and bool(broken))
         text = f"{len(healths) - len(lost)} of {len(healths)} slices are usable.\n"
         text += _lines({name: health.reason for name, health in lost.items()})
         if is_news or told != set(due):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from hightide.state.maintenance import Announcement
 from hightide.state.record import CLUSTER, USER, Record, WindowRecord
 from hightide.windows import early
 from hightide.windows.actions import (
@@ -22,6 +23,7 @@ from hightide.windows.actions import (
 )
 from hightide.windows.alerts import alerts
 from hightide.windows.health import Facts, Health, judge
+from hightide.windows.maintenance import follow_maintenance
 from hightide.windows.upkeep import HEARTBEAT, is_time_to_retry, marks, upkeep
 from hightide.windows.words import in_utc
 
@@ -42,6 +44,8 @@ class Observed:
     """By window, the start and end that its future reservation has now."""
     work: Mapping[str, early.Work] = field(default_factory=dict)
     """By window that closes when it is unused, what its chips are used for. One that is not here could not be read."""
+    announcements: Mapping[str, Sequence[Announcement]] = field(default_factory=dict)
+    """By window, the host maintenance on its reservations. One that is not here was not read."""
     speed: float = 1
     """How much faster than Google's own this cloud's operations are."""
 
@@ -58,8 +62,13 @@ def decide(record: Record, observed: Observed, now: datetime) -> list[Action]:
             actions += _end(record, window, observed, now)
         elif now >= window.start:
             actions += _keep_open(record, window, observed, now)
-        elif now >= window.stage_time and not window.prepared and observed.pools is not None:
-            actions.append(Stage(window.id, now, _claims(window, observed.pools)))
+        else:
+            if window.id in observed.announcements:
+                actions += follow_maintenance(
+                    record, window, [], observed.announcements[window.id], now, observed.speed
+                )
+            if now >= window.stage_time and not window.prepared and observed.pools is not None:
+                actions.append(Stage(window.id, now, _claims(window, observed.pools)))
     return actions
 
 
@@ -85,6 +94,7 @@ def _keep_open(record: Record, window: WindowRecord, observed: Observed, now: da
         for facts in observed.slices[window.id]
     ]
     yield from marks(record, window, healths, now)
+    yield from follow_maintenance(record, window, healths, observed.announcements.get(window.id), now, speed)
     if window.watched is None or now - window.watched >= HEARTBEAT:
         yield Note(window.id, now, {"watched": now})
     has_tried = window.opened or OPENING in window.tries

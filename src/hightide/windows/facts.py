@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hightide.checks.maintenance import is_in_maintenance, scheduled_starts
 from hightide.checks.nodes import cordon_of, digest_of, shortfall
 from hightide.checks.view import is_ready, name_of, pool_of, uses_accelerators
 from hightide.cloud.cloud import in_thread
@@ -85,7 +86,7 @@ def _facts_of(session: Session, slice_: Slice, pool: Json | None, nodes: list[Js
     wants_nodes = bool(missing) or (slice_.pool.is_paid_capacity and not slice_.pool.scales)
     is_empty = wants_nodes and not (nodes or fault or is_busy or any(zone_sizes(session.cloud, pool)))
     return replace(
-        _known_of(slice_),
+        _with_maintenance(_known_of(slice_), session, nodes),
         pool="busy" if is_busy else "empty" if is_empty else "there",
         fault=fault,
         is_stockout=bool(fault) and is_stockout(pool),
@@ -95,6 +96,23 @@ def _facts_of(session: Session, slice_: Slice, pool: Json | None, nodes: list[Js
         basis=digest_of(nodes),
         cordon=cordon_of(nodes, session.latest(slice_.name)),
     )
+
+
+def _with_maintenance(facts: Facts, session: Session, nodes: list[Json]) -> Facts:
+    window = session.window and session.state.record.windows.get(session.window.id)
+    return replace(
+        facts,
+        maintenance_starts=scheduled_starts(nodes),
+        is_in_maintenance=any(map(is_in_maintenance, nodes)),
+        maintenance=window.maintenance.get(facts.name) if window else None,
+    )
+
+
+def maintenance_of(session: Session, slice_: Slice, nodes: list[Json]) -> str:
+    """Say so if these nodes, or the lack of them, show that a slice is in maintenance. This reads nothing more."""
+    seen = replace(_known_of(slice_), pool="there", nodes=len(nodes), missing=shortfall(slice_, nodes) or "")
+    health = judge_now(session, _with_maintenance(seen, session, nodes))
+    return health.reason if health.is_in_maintenance else ""
 
 
 def _with_choice(facts: Facts, slice_: Slice, session: Session) -> Facts:

@@ -5,13 +5,18 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from hightide.spec.fallback import Source
+from hightide.spec.maintenance import LONGEST_MAINTENANCE
+from hightide.state.maintenance import Maintenance
 from hightide.state.record import Choice, Event, Verdict
+from hightide.windows.words import in_utc
 
 NOT_THE_NODES = ("image", "job", "mount", "queue", "admission", "unschedulable", "logs")
 """Causes of a failed check that new nodes would not cure."""
 TIME_TO_START = timedelta(minutes=15)
 """How long new nodes may take to become Ready once GKE has created their pool."""
 STARTING_STATES = ("starting", "repairing", "validating")
+HOLD = timedelta(minutes=15)
+"""How long jobs stay off a slice whose maintenance window has opened, if Google does not take its hosts."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,18 @@ class Facts:
     chips_in_use: bool = False
     has_live_pods: bool = False
     """Whether users' pods run on its Ready nodes."""
+    maintenance_starts: tuple[datetime, ...] = ()
+    """When its nodes' labels say that a maintenance window opens."""
+    is_in_maintenance: bool = False
+    """Whether a node shows that GKE is stopping it, or has stopped it, for host maintenance."""
+    maintenance: Maintenance | None = None
+    """What its window's record says."""
 
 
 @dataclass(frozen=True)
 class Health:
     facts: Facts
-    state: Literal["waiting", "starting", "unchecked", "ready", "dead", "draining", "unknown"]
+    state: Literal["waiting", "starting", "unchecked", "ready", "dead", "draining", "maintenance", "unknown"]
     cause: str = ""
     """A word for the kind of trouble, which is the same on every slice that has the same trouble."""
     reason: str = ""
@@ -75,6 +86,11 @@ class Health:
     def is_preempted(self) -> bool:
         """Whether it has lost nodes of a kind that Google takes back. Nothing in Kubernetes tells that from a fault."""
         return self.state == "dead" and self.cause == "nodes" and self.facts.is_preemptible
+
+    @property
+    def is_in_maintenance(self) -> bool:
+        """Whether its hosts are being taken or are away, rather than only expected to be."""
+        return self.state == "maintenance" and self.cause == "begun"
 
     @property
     def failed_its_check(self) -> bool:
@@ -100,6 +116,8 @@ def judge(facts: Facts, verdict: Verdict | None, latest: Event | None, now: date
         if not facts.has_capacity:
             return Health(facts, "waiting", "capacity", "its reservation has too few free hosts")
         return Health(facts, "waiting", "empty", "it has no node pool" if facts.pool == "absent" else "it has no nodes")
+    if maintained := _in_maintenance(facts, verdict, latest, now, speed):
+        return maintained
     if facts.fault and not facts.nodes:
         if facts.is_stockout:
             return Health(facts, "waiting", "stockout", facts.fault)
@@ -124,7 +142,38 @@ def judge(facts: Facts, verdict: Verdict | None, latest: Event | None, now: date
         return Health(
             facts, "unchecked", "unchecked", taken if facts.chips_in_use else "its nodes have not been checked"
         )
+    known = facts.maintenance
+    is_due = known and not (known.began or known.is_over) and known.start <= now < known.start + hold_at(speed)
+    if known and is_due and not facts.chips_in_use:
+        return Health(facts, "maintenance", "due", f"host maintenance is due since {in_utc(known.start)}")
     return Health(facts, "ready")
+
+
+def hold_at(speed: float) -> timedelta:
+    return max(HOLD / speed, timedelta(seconds=10))
+
+
+def limit_at(speed: float) -> timedelta:
+    return max(LONGEST_MAINTENANCE / speed, timedelta(minutes=5))
+
+
+def _in_maintenance(
+    facts: Facts, verdict: Verdict | None, latest: Event | None, now: datetime, speed: float
+) -> Health | None:
+    """Judge a slice whose hosts Google has taken. The record tells so where the nodes that showed it have gone."""
+    known = facts.maintenance if facts.maintenance and not facts.maintenance.is_over else None
+    # A preemption gets the same taint, and what is preempted is refilled at once and for free.
+    if facts.is_preemptible and (facts.missing or not known):
+        return None
+    limit = limit_at(speed)
+    was_well = verdict is not None and not (latest and latest.state == "dead")
+    is_expected = known and (known.began or (was_well and known.start <= now < known.start + limit))
+    if not (facts.is_in_maintenance or (facts.missing and is_expected)):
+        return None
+    if known and known.began and now - known.began >= limit:
+        reason = f"the host maintenance that began at {in_utc(known.began)} has not ended"
+        return Health(facts, "dead", "nodes" if facts.missing else "error", reason)
+    return Health(facts, "maintenance", "begun", "Google has taken its hosts for maintenance")
 
 
 def _is_new(facts: Facts, verdict: Verdict | None, latest: Event | None, now: datetime, speed: float) -> bool:

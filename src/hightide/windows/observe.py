@@ -1,23 +1,29 @@
 """Looking at the cloud, for `decide`. What cannot be read is reported as unknown, never as absent."""
 
 import asyncio
-from collections.abc import Awaitable
+import logging
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
 from hightide.checks.view import has_notice
-from hightide.cloud import reservations
+from hightide.cloud import maintenance, reservations
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError, Transient
 from hightide.resources.cluster import Cluster
 from hightide.resources.existing_cluster import read_our_cluster
 from hightide.resources.node_pool import window_label
 from hightide.session import Session
+from hightide.spec.slices import Slice
 from hightide.spec.values import Json
+from hightide.state.maintenance import Announcement
 from hightide.state.record import CLUSTER, WindowRecord
 
 T = TypeVar("T")
+log = logging.getLogger("hightide")
+
 PATIENCE_SECONDS = 60
 
 
@@ -73,6 +79,25 @@ async def pools_in_use(session: Session) -> tuple[set[str] | None, set[str]]:
     with suppress(HightideError):
         return await in_time(in_thread(read), 20)
     return None, set()
+
+
+async def announcements(session: Session, slices: Sequence[Slice]) -> list[Announcement] | None:
+    """Return the host maintenance that the slices' reservations announce, or None if one cannot be read."""
+    google = session.cloud.google
+
+    def read() -> list[Announcement]:
+        return [
+            Announcement(place=f"reservation {replace(one.place, project=None)}", start=one.start, end=one.end)
+            for (whole, zone), used in maintenance.reservations_of(slices).items()
+            if (seen := reservations.reservation(google, whole, zone))
+            for one in maintenance.upcoming(google, seen, zone, used)
+        ]
+
+    try:
+        return await in_time(in_thread(read), 10)
+    except (HightideError, LookupError, ValueError) as error:
+        log.warning("The reservation's upcoming maintenance could not be read: %s", error)
+        return None
 
 
 async def reserved_times(session: Session, window: WindowRecord) -> dict[str, tuple[datetime, datetime]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from hightide.planning.inputs import slices_of
 from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
+from hightide.state.maintenance import Announcement
 from hightide.state.record import CLUSTER, Record, WindowRecord, now
 from hightide.windows import facts, observe, turns, usage
 from hightide.windows.actions import Action, Alert
@@ -26,6 +28,8 @@ T = TypeVar("T")
 log = logging.getLogger("hightide")
 
 LOOK_SECONDS = 20
+ANNOUNCEMENT_SECONDS = 600
+"""How often a run reads its reservations' upcoming maintenance."""
 EARLY = timedelta(minutes=5)
 """How long before its time a worker may start a run."""
 
@@ -41,6 +45,7 @@ class WindowRun:
     unreadable: str = ""
     """Why GKE could not be read at the last look."""
     _cluster_id: str | None = None
+    _announcements_due: float = 0
 
     @classmethod
     async def of(cls, session: Session, window_id: str, booking: str | None = None) -> Self:
@@ -84,7 +89,8 @@ class WindowRun:
         """Observe and decide without the lock. Send the alerts, record what is seen, and return the phase's work."""
         await self.refresh()
         moment, record = now(), self.session.state.record.model_copy(deep=True)
-        observed = await self._observe(phase)
+        observed, announcements = await asyncio.gather(self._observe(phase), self._announcements(phase))
+        observed = replace(observed, announcements=announcements)
         actions = turns.due(record, observed, moment, self.window.id)
         if record != self.session.state.record:
             self.session.state.note(partial(settle, pools=observed.pools, now=moment))
@@ -198,6 +204,13 @@ class WindowRun:
             in_use, unwarned = await observe.pools_in_use(session)
             observed = replace(observed, in_use=in_use, unwarned=unwarned)
         return replace(observed, reserved=await reserved)
+
+    async def _announcements(self, phase: str) -> dict[str, list[Announcement]]:
+        if phase not in ("preflight", "stage", "watch") or time.monotonic() < self._announcements_due:
+            return {}
+        self._announcements_due = time.monotonic() + self.session.cloud.connection.scaled(ANNOUNCEMENT_SECONDS, 5)
+        found = await observe.announcements(self.session, self.slices)
+        return {} if found is None else {self.window.id: found}
 
     async def _with_slices(self, observed: Observed, pools: dict[str, Json] | None) -> Observed:
         session, window_id = self.session, self.window.id

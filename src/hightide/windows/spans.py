@@ -15,6 +15,7 @@ CAUSES = {
     "validating": "validating",
     "dead": "dead",
     "repairing": "being repaired",
+    "maintenance": "host maintenance",
     "unknown": "hightide could not see",
     "absent": "no run was watching",
     "draining": "draining",

@@ -20,6 +20,7 @@ from hightide.windows.actions import (
     Mark,
     Move,
     Note,
+    NoteMaintenance,
     OnSlice,
     Open,
     ReadMeter,
@@ -28,7 +29,7 @@ from hightide.windows.actions import (
 from hightide.windows.booking import settle
 from hightide.windows.decide import Observed, decide
 
-WITHOUT_LOCK = (Alert, Note, Mark, Move, ReadMeter, EndEarly)
+WITHOUT_LOCK = (Alert, Note, NoteMaintenance, Mark, Move, ReadMeter, EndEarly)
 WORK: dict[str, tuple[type[Action], ...]] = {
     "preflight": (),
     "stage": (Stage,),

@@ -48,7 +48,7 @@ def _timeline_state(health: Health, before: SliceState | None, is_released: bool
     was_usable = before in ("usable", "unchecked")
     match health.state:
         case "ready":
-            return "usable" if is_released else None if before != "unknown" else "validating"
+            return "usable" if is_released else "validating" if before in ("unknown", "maintenance") else None
         case "unchecked" if health.is_taken:
             return "unchecked"
         case "unchecked":
@@ -56,7 +56,7 @@ def _timeline_state(health: Health, before: SliceState | None, is_released: bool
         case "starting":
             return None if is_being_worked_on else "starting"
         case "waiting" if health.cause == "empty":
-            return "dead" if was_usable or before == "unknown" else None
+            return "dead" if was_usable or before in ("unknown", "maintenance") else None
         case "dead" if before == "validating" and health.failed_its_check:
             return None
         case state:
@@ -77,9 +77,9 @@ def upkeep(
         name, facts = health.name, health.facts
         # A search that has given way to other work is no failed try.
         may_retry = is_time_to_retry(window, name, now, speed, longest=FIRST_PAUSE if facts.awaited else LONGEST_PAUSE)
-        if health.state in ("dead", "waiting") and name in record.released:
+        if (health.state in ("dead", "waiting") or health.is_in_maintenance) and name in record.released:
             yield Withdraw(window.id, now, name)
-        if name in well or not may_retry:
+        if name in well or health.state == "maintenance" or not may_retry:
             continue
         if health.state in ("ready", "draining") or (health.state == "unchecked" and not health.is_taken):
             yield Check(window.id, now, name)

@@ -16,6 +16,7 @@ from hightide.state.record import CLUSTER, Record, now
 from hightide.windows import facts, observe
 from hightide.windows.idle import note_idle
 from hightide.windows.phase import LOOK_SECONDS, NothingToDo, WindowRun
+from hightide.workloads.notices import is_any_due, update_notices
 from hightide.workloads.observe import all_units, busy_slices
 from hightide.workloads.supervision import may_start_jobs
 from hightide.workloads.supervisor import supervise, turn
@@ -36,6 +37,8 @@ class Keeper:
         self._refused_since: datetime | None = None
         self._free: set[str] = set()
         self._nodes: dict[str, str] | None = None
+        # An earlier run may have given some.
+        self._has_notices = bool(phase.window.maintenance)
 
     async def look(self) -> bool:
         """Look once, act and alert. Return whether more will be due in a moment."""
@@ -43,6 +46,7 @@ class Keeper:
         session, due = phase.session, set[str]()
         if CLUSTER not in session.state.record.owners or phase.window.state not in ("open", "draining"):
             return False
+        await self._tell_pods_of_maintenance()
         may_start, jobs = may_start_jobs(phase.window), session.state.record.jobs.values()
         if (units := all_units(session)) and (may_start or any(job.is_on or job.has_open_attempt for job in jobs)):
             try:
@@ -52,6 +56,14 @@ class Keeper:
         await self._send_alerts()
         await self._note_idle()
         return bool(due)
+
+    async def _tell_pods_of_maintenance(self) -> None:
+        session, window = self._phase.session, self._phase.window
+        if window.maintenance and (self._has_notices or is_any_due(session, window, all_units(session))):
+            try:
+                self._has_notices = await update_notices(session, window, all_units(session))
+            except HightideError as error:
+                log.warning("Pods could not be told of host maintenance this time: %s", error)
 
     async def _tell_of(self, error: HightideError) -> None:
         """Alert if orders keep being refused. The watch alerts if the cluster cannot be read at all."""

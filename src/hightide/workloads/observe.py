@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TypeVar
 
-from hightide.checks.view import is_ready, name_of, notice_time, pool_of, uses_accelerators
+from hightide.checks.maintenance import is_in_maintenance
+from hightide.checks.view import has_notice, is_ready, name_of, notice_time, pool_of, uses_accelerators
 from hightide.checks.workloads import LAUNCH_KEY, WINDOW_KEY, Found, LiveJob, ending_of, host_of, owner_of, read_jobs
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
@@ -61,7 +62,8 @@ async def look_at(session: Session, units: Sequence[Unit]) -> Sight:
     healths = await facts.read_health(session, slices, nodes=nodes) if slices else []
     ready = {name_of(node) for pool in nodes.values() for node in pool if is_ready(node)}
     moment = now()
-    seen = {unit.name: _seen(session, unit, found[unit.name], ready) for unit in units}
+    going = {name_of(node) for pool in nodes.values() for node in pool if is_in_maintenance(node)}
+    seen = {unit.name: _seen(session, unit, found[unit.name], ready, going) for unit in units}
     readings = (_with_progress(session, unit, seen[unit.name], found[unit.name], ready, moment) for unit in units)
     seen = dict(zip(seen, await asyncio.gather(*readings), strict=True))
     needs_pods = any(_cares_who_is_there(unit, record.jobs.get(unit.name), seen[unit.name]) for unit in units)
@@ -96,7 +98,7 @@ def _cares_who_is_there(unit: Unit, job: JobRecord | None, seen: Seen) -> bool:
     return not is_running and (unit.is_jobset or bool(job and job.recheck) or bool(seen.live and seen.live.failures))
 
 
-def _seen(session: Session, unit: Unit, found: Found, ready: set[str]) -> Seen:
+def _seen(session: Session, unit: Unit, found: Found, ready: set[str], going: set[str]) -> Seen:
     job, recorded = found.job, session.state.record.jobs.get(unit.name)
     own = {pod["metadata"]["uid"] for pod in job.pods} if job else set()
     stopping = [
@@ -113,7 +115,7 @@ def _seen(session: Session, unit: Unit, found: Found, ready: set[str]) -> Seen:
     )
     if is_in_the_way or not job.is_ours(session.cloud):
         return replace(seen, is_foreign=True)
-    live = _live(job, ready)
+    live = _live(job, ready, going)
     return replace(seen, live=replace(live, launch=-1) if was_applied_by_hand else live)
 
 
@@ -121,7 +123,8 @@ def _is_alive(pod: Json, ready: set[str]) -> bool:
     return at(pod, "spec.nodeName") in ready and at(pod, "status.phase") not in ("Succeeded", "Failed")
 
 
-def _live(job: LiveJob, ready: set[str]) -> Live:
+def _live(job: LiveJob, ready: set[str], going: set[str]) -> Live:
+    """`ready` are the nodes that are Ready, and `going` those that host maintenance is taking."""
     return Live(
         uid=job.body["metadata"]["uid"],
         launch=job.launch or 0,
@@ -134,9 +137,10 @@ def _live(job: LiveJob, ready: set[str]) -> Live:
         failure=job.failure,
         obstacle=job.obstacle,
         has_pods=any(_is_alive(pod, ready) for pod in job.running_pods),
-        is_disrupted=any(_is_disrupted(pod, ready) for pod in job.pods),
+        is_disrupted=any(_is_disrupted(pod, ready - going) for pod in job.pods),
         has_finished_part=job.has_finished_part,
         evict_at=min(filter(None, map(notice_time, job.pods)), default=None),
+        is_notice_of_maintenance=not any(map(has_notice, job.pods)),
     )
 
 
@@ -146,9 +150,9 @@ def _phase(job: LiveJob) -> Phase:
     return "suspended" if job.is_suspended else "running" if job.has_started else "pending"
 
 
-def _is_disrupted(pod: Json, ready: set[str]) -> bool:
+def _is_disrupted(pod: Json, sound: set[str]) -> bool:
     conditions = at(pod, "status.conditions", [])
-    is_stranded = at(pod, "status.phase") == "Running" and pod["spec"]["nodeName"] not in ready
+    is_stranded = at(pod, "status.phase") == "Running" and pod["spec"]["nodeName"] not in sound
     return is_stranded or any((one["type"], one["status"]) == ("DisruptionTarget", "True") for one in conditions)
 
 

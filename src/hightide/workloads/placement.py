@@ -5,6 +5,7 @@ from datetime import timedelta
 from hightide.planning.workloads import Unit
 from hightide.state.jobs import JobRecord
 from hightide.state.record import USER, Record
+from hightide.workloads.maintenance import is_near
 from hightide.workloads.seen import Look
 
 WAIT_FOR_ALL = timedelta(minutes=20)
@@ -30,7 +31,7 @@ def free_slices(record: Record, job: JobRecord, unit: Unit, look: Look) -> list[
 def is_validated(record: Record, name: str, unit: Unit, look: Look) -> bool:
     health, verdict = look.healths[name], record.verdicts.get(f"slice/{name}")
     if unit.needs_checked_nodes:
-        return health.state == "ready" and name in record.released
+        return health.state == "ready" and name in record.released and not is_near(name, unit, look)
     is_there = health.facts.pool != "absent" and health.state not in ("draining", "unknown")
     return is_there and verdict is not None and not verdict.failed
 

@@ -39,6 +39,8 @@ class Live:
     """A Job of the JobSet is complete, and would not be resumed."""
     evict_at: datetime | None = None
     """The time in its pods' notice."""
+    is_notice_of_maintenance: bool = False
+    """That notice is not the drain's."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from hightide.state.record import Record, WindowRecord
 from hightide.windows.actions import OPENING
 from hightide.windows.health import NOT_THE_NODES
 from hightide.windows.words import some
-from hightide.workloads import attempts, placement
+from hightide.workloads import attempts, maintenance, placement
 from hightide.workloads.seen import Live, Look, Seen
 
 SHORT_GRACE = 10
@@ -40,11 +40,12 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
     if is_elsewhere and not _may_take_over(record, job, unit, look):
         return job
     live = seen.live if seen.live and seen.live.launch == job.launch else None
+    was_unseen = maintenance.may_have_passed_unseen(job, look)
     attempts.follow(job, seen.progress, seen.checkpoint, look.now)
     if is_elsewhere and live and _is_doing_well(job, unit, live, seen, look):
         return job
     if job.is_on:
-        _follow(job, unit, live, seen, look, is_elsewhere)
+        _follow(job, unit, live, seen, look, is_elsewhere, was_unseen)
     elif job.failures and job.state not in ("succeeded", "cancelled") and placement.can_see_slices(job, look):
         # The check that follows its last failure is no loss.
         is_cordoned = any(look.healths[name].facts.cordon for name in job.slices)
@@ -157,8 +158,13 @@ def _is_ending(unit: Unit, look: Look) -> bool:
     return unit.name in look.closing or bool(look.window and look.window.is_ending(look.now))
 
 
-def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Look, is_elsewhere: bool) -> None:
-    """Bring the record of a job that is on up to date, and turn it off if it has ended or cannot go on."""
+def _follow(
+    job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Look, is_elsewhere: bool, was_unseen: bool
+) -> None:
+    """Bring the record of a job that is on up to date, and turn it off if it has ended or cannot go on.
+
+    If it `was_unseen` through a maintenance window, then that is taken to be why it has failed or exited.
+    """
     if _NODES_UNKNOWN in job.slices.values() and placement.can_see_slices(job, look):
         job.slices = {name: look.healths[name].facts.basis for name in job.slices}
     is_complete = bool(live and live.phase == "complete")
@@ -169,17 +175,22 @@ def _follow(job: JobRecord, unit: Unit, live: Live | None, seen: Seen, look: Loo
         _note_window(job, look.window_id)
         job.failures = []
     has_notice = bool(live and live.evict_at)
-    if loss or has_notice or (live and live.is_disrupted):
+    paused = maintenance.reason_to_stop(job, unit, live, look, has_failed, was_unseen)
+    if paused or (was_unseen and has_failed):
+        _refund(job, look, "maintenance")
+    elif loss or has_notice or (live and live.is_disrupted):
         _refund(job, look, "notice" if has_notice else "lost")
     if live:
         attempts.begin(job, seen.progress, seen.checkpoint, look.window_id, now)
     job.obstacle = _note_obstacle(job, live.obstacle if live else "", now)
-    if is_complete and not (has_notice or loss or _may_have_been_stopped(job, unit, seen, look)):
+    if is_complete and not (has_notice or loss or paused or _may_have_been_stopped(job, unit, seen, look)):
         # A pool that is being deleted signals its pods too, so the verdict waits until the pools can be read.
         if placement.can_see_slices(job, look):
             _stop(job, "succeeded", "", now, "finished")
     elif unit.name in look.closing or _is_evicted(unit, look) or _has_left(live, now):
         _stop(job, "suspended", "its window has ended" if look.window else "its cluster is gone", now, "notice")
+    elif paused:
+        _stop(job, "suspended", paused, now, "maintenance", hurry=placement.lacks_a_host(job, look))
     elif loss:
         # Pods that a cordon drives out can still save.
         _stop(job, "suspended", loss, now, "lost", hurry=placement.lacks_a_host(job, look))
@@ -261,8 +272,10 @@ def _is_evicted(unit: Unit, look: Look) -> bool:
 
 
 def _has_left(live: Live | None, now: datetime) -> bool:
-    """Return whether a job with a notice is to be signalled now, or has ended by itself, as one that saved would."""
-    return bool(live and live.evict_at and (now >= live.evict_at or live.phase in ("complete", "failed")))
+    """Return whether a job with the drain's notice is to be signalled now, or has ended as one that saved would."""
+    if live is None or live.evict_at is None or live.is_notice_of_maintenance:
+        return False
+    return now >= live.evict_at or live.phase in ("complete", "failed")
 
 
 def _fail(job: JobRecord, unit: Unit, why: str, look: Look, ending: Ending = "failed") -> None:

@@ -76,7 +76,8 @@ class Cluster(Resource):
 
     def faults(self, cloud: Cloud) -> Faults:
         hosts = [fault.model_copy(update={"pool": self.pattern(fault.pool)}) for fault in cloud.scenario.hosts]
-        return cloud.scenario.model_copy(update={"hosts": hosts})
+        events = [event.model_copy(update={"pool": self.pattern(event.pool)}) for event in cloud.scenario.maintenance]
+        return cloud.scenario.model_copy(update={"hosts": hosts, "maintenance": events})
 
     def link(self, project: str, tail: str) -> str:
         kind = "zones" if is_zone(self.location) else "locations"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import partial
 
 from hightide.sandbox.google import capacity
@@ -13,6 +14,7 @@ from hightide.sandbox.google.errors import ApiError
 from hightide.sandbox.google.values import COMPUTE, Json, region_of, timestamp
 
 _FAMILIES = {"ct4p": "POD_SLICE_CT4P", "ct5p": "POD_SLICE_CT5P", "tpu7x": "POD_SLICE_TPU7X"}
+_MAINTENANCE_WINDOW = 4 * 3600
 Reader = Callable[[Call, str], list[Json]]
 
 
@@ -97,6 +99,8 @@ def _reservation(each: Capacity, beta: bool) -> Json:
         "specificReservationRequired": each.spec.specific,
         "shareSettings": _sharing(each),
     }
+    if info := _maintenance(each):
+        body["resourceStatus"] = {"reservationMaintenance": info}
     if each.spec.end:
         body["deleteAtTime"] = timestamp(each.spec.end.timestamp())
     if each.spec.sub_blocks:
@@ -115,6 +119,32 @@ def _reservation(each: Capacity, beta: bool) -> Json:
     }
     specific = {key: str(count) for key, count in counts.items()}
     return body | {"specificReservation": specific | {"instanceProperties": _properties(each, beta)}}
+
+
+def _maintenance(each: Capacity, block: str = "", name: str = "") -> Json:
+    """The next maintenance of a reservation or of a part of it. Each level repeats what is announced below it."""
+    parts = [sub_block.name for sub_block in each.sub_blocks(block, name)] or [""]
+    periods = [
+        (event.at.timestamp(), event.at.timestamp() + event.delay + (event.seconds or _MAINTENANCE_WINDOW))
+        for event in each.cloud.scenario.maintenance
+        if event.at and fnmatchcase(each.spec.name, event.reservation)
+        if any(fnmatchcase(part, event.sub_block) for part in parts)
+    ]
+    if not (periods := [(start, end) for start, end in periods if time.time() < end]):
+        return {}
+    start = min(periods)[0]
+    is_pending = time.time() < start
+    return {
+        "schedulingType": "GROUPED",
+        "maintenancePendingCount" if is_pending else "maintenanceOngoingCount": each.size(block, name),
+        "upcomingGroupMaintenance": {
+            "type": "SCHEDULED",
+            "maintenanceStatus": "PENDING" if is_pending else "ONGOING",
+            "canReschedule": is_pending,
+            "windowStartTime": timestamp(start),
+            "windowEndTime": timestamp(start + _MAINTENANCE_WINDOW),
+        },
+    }
 
 
 def _sharing(each: Capacity) -> Json:
@@ -183,6 +213,7 @@ def _block(owner: Capacity, name: str) -> Json:
         "count": owner.size(name),
         "inUseCount": owner.used(name),
         "reservationSubBlockCount": len(members),
+        "reservationMaintenance": _maintenance(owner, name),
         "healthInfo": {
             "healthStatus": "DEGRADED" if degraded else "HEALTHY",
             "healthySubBlockCount": len(members) - degraded,
@@ -199,6 +230,7 @@ def _sub_block(owner: Capacity, block: str, name: str) -> Json:
         "status": "READY",
         "count": size,
         "inUseCount": owner.used(block, name),
+        "reservationSubBlockMaintenance": _maintenance(owner, block, name),
         "healthInfo": {
             "healthStatus": "DEGRADED" if broken else "HEALTHY",
             "healthyHostCount": max(size - broken, 0),

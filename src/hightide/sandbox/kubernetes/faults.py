@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, DirectoryPath, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, DirectoryPath, Field
 
 HostFaultKind = Literal[
     "not-ready", "missing-chip", "missing-device", "cpu-fallback", "hang", "wrong-sum", "crash", "slow", "sockets"
@@ -25,6 +25,22 @@ class HostFault(_Fault):
     after_log: re.Pattern[str] | None = Field(
         default=None, description="It begins when a pod on that host logs a line that matches."
     )
+
+
+class MaintenanceEvent(_Fault):
+    pool: str = "*"
+    host: int | Literal["*"] = Field(default="*", description="A multi-host slice is taken whole, whatever this says.")
+    at: AwareDatetime | None = Field(
+        default=None, description="When its window opens, as announced. If unset, it opens at once and unannounced."
+    )
+    reservation: str = Field(default="*", description="The reservations that announce it.")
+    sub_block: str = Field(default="*", description="Those of their sub-blocks that do.")
+    delay: float = Field(default=0, ge=0, description="From the opening of its window until the hosts are taken.")
+    notice: float = Field(default=300, ge=0, description="The most that evicted pods get before the hosts go down.")
+    seconds: float | None = Field(
+        default=None, ge=0, description="How long they are down; until it is lifted if unset."
+    )
+    recreates: bool = Field(default=True, description="Whether a multi-host slice comes back with new nodes.")
 
 
 class VolumeFault(_Fault):
@@ -52,6 +68,7 @@ class Faults(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     hosts: list[HostFault] = []
+    maintenance: list[MaintenanceEvent] = []
     preempted: list[str] = Field(default=[], description="Spot pools whose machines are taken back, once each.")
     volumes: list[VolumeFault] = []
     images: list[str] = Field(default=[], description="Images that cannot be pulled.")

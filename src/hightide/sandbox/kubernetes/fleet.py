@@ -3,12 +3,13 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from fnmatch import fnmatchcase
 
 from hightide.sandbox.kubernetes.api import Api, ClusterError, Json
-from hightide.sandbox.kubernetes.faults import Faults, HostFault, JobFault
+from hightide.sandbox.kubernetes.faults import Faults, HostFault, JobFault, MaintenanceEvent
+from hightide.sandbox.kubernetes.maintenance import Maintenance
 from hightide.sandbox.kubernetes.pools import Node, Pool, stamped
 
 
@@ -28,6 +29,8 @@ class Fleet:
         self._struck: defaultdict[HostFault, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._ended: defaultdict[JobFault, set[str]] = defaultdict(set)  # the attempts that each fault has ended
         self._triggered: dict[HostFault, asyncio.Task[None]] = {}  # the faults whose `after_log` has been logged
+        self._maintenance: dict[MaintenanceEvent, Maintenance] = {}
+        self._follow_maintenance()
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition on the nodes or the faults."""
@@ -40,13 +43,20 @@ class Fleet:
             before = self.pools.get(body["name"])
             taint_gpus = before.taint_gpus if before else any(not other.gpu for other in self.pools.values())
             pool = self.pools[body["name"]] = Pool(body, self.cluster, taint_gpus)
-            members = await self._shrink(pool.name, count)
-            stem = f"gke-{self.cluster['name'][:20].rstrip('-')}-{pool.name[:20].rstrip('-')}-{secrets.token_hex(4)}"
-            members += [Node(f"{stem}-{host}", pool, host) for host in range(len(members), count)]
-            for node in members:
-                node.pool = pool
-                self.nodes[node.name] = node
-            await self._publish([pool.name])
+            await self._resize(pool, count)
+
+    @asynccontextmanager
+    async def without_nodes(self, pools: Iterable[str]) -> AsyncIterator[None]:
+        """Delete these pools' nodes, and afterwards give new ones to those that nobody has deleted or refilled."""
+        async with self._lock:
+            had = {name: (self.members[name], len(self.members[name])) for name in pools if name in self.pools}
+            for name in had:
+                await self._resize(self.pools[name], 0)
+        yield
+        async with self._lock:
+            for name, (members, count) in had.items():
+                if self.members.get(name) is members and not members:
+                    await self._resize(self.pools[name], count)
 
     async def remove_pool(self, name: str) -> None:
         async with self._lock:
@@ -63,6 +73,7 @@ class Fleet:
             for ended in self._ended.keys() - faults.jobs:
                 del self._ended[ended]
             self._triggered = {fault: task for fault, task in self._triggered.items() if fault in faults.hosts}
+            self._follow_maintenance()
             await self._publish(self.pools)
 
     async def annotations(self, node: str) -> Json:
@@ -74,7 +85,7 @@ class Fleet:
         for fault in self.faults.hosts:
             here = fnmatchcase(node.pool.name, fault.pool) and fault.host in ("*", node.host)
             if here and fault.after_log and fault not in self._triggered and fault.after_log.search(line):
-                self._triggered[fault] = asyncio.create_task(self._publish_all())
+                self._triggered[fault] = asyncio.create_task(self.publish_all())
 
     def job_fault(self, names: list[str], attempt: str) -> int:
         """The exit code with which the scenario ends this attempt of a job, or 0."""
@@ -87,10 +98,26 @@ class Fleet:
                     return fault.exit_code
         return 0
 
-    async def _publish_all(self) -> None:
+    async def publish_all(self) -> None:
         with suppress(ClusterError):  # The cluster may be stopping.
             async with self._lock:
                 await self._publish(self.pools)
+
+    def _follow_maintenance(self) -> None:
+        """Begin the scenario's new events. One that is lifted ends by itself."""
+        self._maintenance = {
+            event: self._maintenance.get(event) or Maintenance(self._api, self, event)
+            for event in self.faults.maintenance
+        }
+
+    async def _resize(self, pool: Pool, count: int) -> None:
+        members = await self._shrink(pool.name, count)
+        stem = f"gke-{self.cluster['name'][:20].rstrip('-')}-{pool.name[:20].rstrip('-')}-{secrets.token_hex(4)}"
+        members += [Node(f"{stem}-{host}", pool, host) for host in range(len(members), count)]
+        for node in members:
+            node.pool = pool
+            self.nodes[node.name] = node
+        await self._publish([pool.name])
 
     async def _shrink(self, pool: str, count: int) -> list[Node]:
         members = self.members.setdefault(pool, [])
@@ -108,6 +135,10 @@ class Fleet:
             faults = [fault for fault in self.faults.hosts if self._strikes(fault, pool)]
             for node in self.members[pool]:
                 node.faults = {fault.fault for fault in faults if fault.host in ("*", node.host)}
+                coming = (
+                    one.event.at for one in self._maintenance.values() if not one.has_begun and one.concerns(node)
+                )
+                node.maintenance_at = min(filter(None, coming), default=None)
                 nodes.append(node)
         await asyncio.gather(*map(self._publish_node, nodes))
         self._notify()

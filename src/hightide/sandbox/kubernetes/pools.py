@@ -1,6 +1,8 @@
 """What GKE makes of a node pool: its nodes' labels, taints and capacity."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
 
 from hightide.sandbox import hardware
 from hightide.sandbox.kubernetes.api import ClusterError, Json, now
@@ -10,6 +12,7 @@ TPU, GPU = "google.com/tpu", "nvidia.com/gpu"
 GKE = "cloud.google.com/"
 DISK_ZONE = "topology.gke.io/zone"
 EFFECTS = {"NO_SCHEDULE": "NoSchedule", "PREFER_NO_SCHEDULE": "PreferNoSchedule", "NO_EXECUTE": "NoExecute"}
+MaintenanceStage = Literal["stopping", "stopped", "down"]
 
 
 def taint(key: str, value: str = "", effect: str = "NoSchedule") -> Json:
@@ -149,6 +152,9 @@ class Node:
     pool: Pool
     host: int
     faults: set[HostFaultKind] = field(default_factory=set)
+    maintenance_at: datetime | None = None
+    maintenance: MaintenanceStage | None = None
+    is_stopped_gracefully: bool = False
 
     @property
     def zone(self) -> str:
@@ -156,11 +162,23 @@ class Node:
 
     @property
     def ready(self) -> bool:
-        return "not-ready" not in self.faults
+        return "not-ready" not in self.faults and self.maintenance != "down"
+
+    def maintenance_labels(self) -> dict[str, str]:
+        labels = (
+            {f"{GKE}scheduled-maintenance-time": str(int(self.maintenance_at.timestamp()))}
+            if self.maintenance_at
+            else {}
+        )
+        if self.is_stopped_gracefully:
+            labels[f"{GKE}active-node-maintenance"] = "ONGOING" if self.maintenance == "stopping" else "terminating"
+        return labels
 
     def manifest(self) -> Json:
         """The Node object, without timestamps, so that two can be compared."""
         taints = self.pool.taints()
+        if self.is_stopped_gracefully:
+            taints.append(taint(f"{GKE}impending-node-termination"))
         if not self.ready:
             taints += [taint("node.kubernetes.io/not-ready", effect=effect) for effect in ("NoSchedule", "NoExecute")]
         condition = {
@@ -172,7 +190,9 @@ class Node:
         return {
             "metadata": {
                 "name": self.name,
-                "labels": self.pool.labels(self.zone) | {"kubernetes.io/hostname": self.name},
+                "labels": self.pool.labels(self.zone)
+                | self.maintenance_labels()
+                | {"kubernetes.io/hostname": self.name},
             },
             "spec": {"taints": taints},
             "status": {
