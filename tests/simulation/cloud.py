@@ -48,6 +48,9 @@ class Pool:
     is_dying: bool = False
     """A host is dead, and its node is still Ready."""
     bad_chip: bool = False
+    maintenance_label: datetime | None = None
+    is_tainted: bool = False
+    """For host maintenance."""
     cordon: str = ""
     passed_on: int = -1
     labelled: int = -1
@@ -56,7 +59,7 @@ class Pool:
 
     @property
     def is_whole(self):
-        return self.nodes and not (self.lost_host or self.cordon or self.is_deleting)
+        return self.nodes and not (self.lost_host or self.is_tainted or self.cordon or self.is_deleting)
 
     @property
     def is_preemptible(self):
@@ -103,8 +106,10 @@ class Cloud:
         start, end = self.reservations[slice_.reservation.name]
         return start <= self.clock.now < end and "stockout" not in self.faults
 
-    def facts(self, slice_):
+    def facts(self, slice_, window=None):
         facts = self._facts(slice_)
+        if window and facts.pool != "absent":
+            facts = replace(facts, maintenance=window.maintenance.get(slice_.name))
         if facts.unreadable or not slice_.pool.fallback:
             return facts
         return with_choice(replace(facts, has_capacity=True), self.choice_of(slice_.name), slice_.source)
@@ -128,6 +133,8 @@ class Cloud:
             cordon=pool.cordon,
             chips_in_use=bool(pool.pod),
             has_live_pods=bool(pool.pod),
+            maintenance_starts=(pool.maintenance_label,) if pool.maintenance_label else (),
+            is_in_maintenance=pool.is_tainted,
         )
 
     def create(self, name, label, owner, slice_=None):

@@ -126,7 +126,8 @@ class CostOracle:
 
     def _is_idle(self, booking, or_given_up=False):
         pools = self._pools(booking)
-        at_rest = {pool.slice.stem for pool in pools if pool.is_ready}
+        held = [pool for pool in pools if self.world.maintenance.is_near(pool.name) and not or_given_up]
+        at_rest = {pool.slice.stem for pool in pools if pool.is_ready and pool not in held}
         at_rest |= {stem for stem, count in booking.repairs.items() if or_given_up and count >= booking.plan.budget}
         return at_rest >= set(booking.plan.stems) and not any(pool.pod for pool in pools)
 

@@ -187,7 +187,7 @@ class Tasks:
     def check(self, names, attended=False):
         running = []
         for pool in self.existing(names):
-            if not pool.nodes or pool.is_deleting:
+            if not pool.nodes or pool.is_deleting or pool.is_tainted:
                 continue
             self.cloud.require("gke", "kubernetes")
             self.clock.rouse()

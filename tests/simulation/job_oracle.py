@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from tests.simulation.clock import EPOCH, MINUTE
+from tests.simulation.clock import EPOCH, MINUTE, NEVER
 from tests.simulation.kubernetes import JobPod
 from tests.simulation.oracle import DRAIN_BEFORE, REPAIR_WITHIN, require
 
@@ -146,14 +146,18 @@ class JobOracle:
     def _has_lost(self, workload):
         """Return whether Kubernetes shows that it has lost a host."""
         pools = ((self.cloud.pools.get(name), basis) for name, basis in self.launches[workload].nodes.items())
-        return any(not pool or pool.lost_host or pool.is_deleting or str(pool.nodes) != nodes for pool, nodes in pools)
+        return any(
+            not pool or pool.lost_host or pool.is_tainted or pool.is_deleting or str(pool.nodes) != nodes
+            for pool, nodes in pools
+        )
 
     def _is_troubled(self, workload):
         pods = (pod for pod in self.world.kubernetes.pods if pod.workload is workload)
         return (
             self._has_lost(workload)
             or not all(self.cloud.pools[name].is_ready for name in workload.slices)
-            or any(pod.evict_at or pod.is_stranded for pod in pods)
+            or any(map(self.world.maintenance.may_be_blamed, workload.slices))
+            or any(pod.notice or pod.is_stranded for pod in pods)
         )
 
     def _validated(self, unit):
@@ -166,6 +170,7 @@ class JobOracle:
         causes = {
             "the user": self.launches[workload].commands != self.stories[unit.name].commands,
             "its notice": any(pod.evict_at and now >= pod.evict_at for pod in workload.pods.values()),
+            "maintenance": any((pod.maintenance_notice or NEVER) <= now for pod in workload.pods.values()),
             "the close": unit.name in look.closing or any(getattr(one, "may_evict", False) for one in owners),
             "its eviction": any(pod.grace for pod in workload.pods.values()),
             "more slices": len(self._validated(unit)) > len(workload.slices)
@@ -186,6 +191,7 @@ class JobOracle:
             is_drained = not has_lost and not workload.training_since and "ours" in cordons
             truth.shows_loss = truth.is_here and (has_lost or is_drained) and "gke" not in self.cloud.faults
             is_whole = truth.is_here and not (has_lost or launch.is_condemned) and "gke" not in self.cloud.faults
+            is_whole &= not any(map(self.world.maintenance.may_be_blamed, workload.slices))
             truth.shows_finish = story.finished is workload and is_whole and launch.commands == story.commands
             if workload.training_since:
                 truth.cause_to_stop = "a lost host" if has_lost else self._cause_to_stop(workload, look)
@@ -297,6 +303,7 @@ class JobOracle:
         if not is_wanted or is_done or (len(story.failures) > unit.job.restarts and not is_new_window):
             return
         pools = [pool for pool in self._validated(unit) if pool.owner is booking]
+        pools = [pool for pool in pools if not self.world.maintenance.is_near(pool.name)]
         if len(pools) >= unit.least:
             yield 8, REPAIR_WITHIN
         if sum(pool.name in self.world.record.released for pool in pools) >= unit.least:

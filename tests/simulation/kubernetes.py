@@ -44,6 +44,11 @@ class JobPod(Pod):
     """Their nodes are deleted or replaced."""
     blocks: bool = False
     """A restart of their JobSet waits until they are gone."""
+    maintenance_notice: datetime | None = None
+
+    @property
+    def notice(self):
+        return self.evict_at or self.maintenance_notice
 
     @property
     def is_stranded(self):
@@ -118,7 +123,8 @@ class Kubernetes:
             restarts_left=workload.limit - workload.failures,
             has_pods=any(not (pod.ended or pod.grace) for pod in pods),
             is_disrupted=any(pod.is_stranded for pod in pods),
-            evict_at=min((pod.evict_at for pod in pods if pod.evict_at), default=None),
+            evict_at=min((pod.notice for pod in pods if pod.notice), default=None),
+            is_notice_of_maintenance=not any(pod.evict_at for pod in pods),
         )
 
     def commits_of(self, workload):
@@ -242,7 +248,7 @@ class Kubernetes:
             self.lose_host(self.pick(list(workload.pods.values())).pool)
 
     def _read_notice(self, workload):
-        if any(pod.evict_at for pod in workload.pods.values()):
+        if any(pod.notice for pod in workload.pods.values()):
             workload.has_read_notice = True
             if self.program.on_notice != "goes on":
                 self._later(self.pick((10, 200)) * SECOND, workload, self._leave)
@@ -261,7 +267,7 @@ class Kubernetes:
         if pod in workload.pods.values():
             # The signal to one host reaches all of them.
             is_clean = workload.is_training and self.program.exits_0_on_signal
-            self._exit_0(workload) if is_clean else self._fail(workload, "notice" if pod.evict_at else "loss")
+            self._exit_0(workload) if is_clean else self._fail(workload, "notice" if pod.notice else "loss")
         return None
 
     def _exit_0(self, workload):

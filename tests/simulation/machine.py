@@ -59,7 +59,8 @@ def _same_moves_everywhere():
 def simulate(histories, first_number, step=1):
     """Play at least this many histories, and count what happened in them.
 
-    Odd ones have a job, every third has windows that close early or start now, and every fifth has a fallback.
+    Odd ones have a job, every third has windows that close early or start now, every fifth has a fallback, and
+    every seventh, from number 3, has host maintenance.
     """
     counts, failures, numbers = Counter(), [], count(first_number, step)
     while (missing := histories - counts["histories"]) > 0:

@@ -23,6 +23,8 @@ NO_WARNING = (
     "unchecked",
     "closing early",
     "fell back",
+    "maintenance announced",
+    "maintenance cancelled",
 )
 
 
@@ -140,7 +142,7 @@ class Oracle:
         if kind == "closing early" and window_id in self.bookings:
             self.world.costs.alerted(self.bookings[window_id])
         if (booking := self.bookings.get(window_id)) and kind not in NO_WARNING:
-            names = about.split() if kind in ("not ready", "failed", "degraded") and about else [""]
+            names = about.split() if kind in ("not ready", "failed", "degraded", "maintenance") and about else [""]
             booking.told.update({name.partition("-w")[0]: self.clock.now for name in names})
 
     def adopt(self, window_id, start):
@@ -210,6 +212,7 @@ class Oracle:
             booking.paused
             or booking.repairs.get(stem, 0) >= booking.plan.budget
             or (pool and (pool.cordon == "other" or (pool.pod and not pool.pod.is_broken)))
+            or (pool and self.world.maintenance.excuses(pool))
             or (len(pools) > 1 and all(pool.bad_chip for pool in pools))
         )
 
@@ -227,8 +230,9 @@ class Oracle:
         One about a slice stands until the watch finds the slice well, and has nothing left to say or to do about it.
         """
         if booking.is_open(time) and time > booking.start:
+            is_near = self.world.maintenance.is_near
             at_rest = [pool for pool in self.pools_of(booking) if is_at_rest and pool.name not in checking]
-            ready = [pool.slice.stem for pool in at_rest if pool.is_ready]
+            ready = [pool.slice.stem for pool in at_rest if pool.is_ready and not is_near(pool.name)]
             booking.seen_well.update({stem: time for stem in ready if stem not in booking.unusable})
             if can_tell and booking.told.pop("", None):
                 for stem, since in booking.unusable.items():
@@ -271,6 +275,7 @@ class Oracle:
     def check_repair(self, booking, pool, is_free):
         require(pool.owner is booking, 2, booking, "re-creates", pool.name, "of", pool.owner)
         require(not pool.pod or pool.pod.is_broken, 3, "the repair of", pool.name, "stops a pod that still works")
+        self.world.maintenance.check_repair(pool)
         require(is_free or not pool.is_preempted, 20, "the preempted", pool.name, "is charged a repair")
         if not (pool.is_stocked_out or pool.is_preempted):
             booking.repairs[pool.slice.stem] = booking.repairs.get(pool.slice.stem, 0) + 1

@@ -2,10 +2,25 @@
 
 from contextlib import suppress
 
+from hightide.spec.maintenance import LONGEST_MAINTENANCE
 from hightide.windows import alerts, timetable, turns
-from hightide.windows.actions import OPENING, Alert, Check, Close, EndEarly, Evict, Mark, Move, Note, Open, Stage
+from hightide.windows.actions import (
+    OPENING,
+    Alert,
+    Check,
+    Close,
+    EndEarly,
+    Evict,
+    Mark,
+    Move,
+    Note,
+    NoteMaintenance,
+    Open,
+    Stage,
+)
 from hightide.windows.decide import Observed
 from hightide.windows.early import DONE_FOR, Work
+from hightide.windows.health import HOLD
 from hightide.windows.upkeep import HEARTBEAT
 from tests.simulation import effects
 from tests.simulation.clock import LOOK_EVERY, MINUTE, NEVER, SECOND, Doze, Failed, Process
@@ -59,6 +74,8 @@ class Phase:
         while (window := self._window()) and not self.is_done:
             actions, observed = self._decide(window)
             has_noted = yield from self._note(actions, window.model_copy(), observed)
+            if self.flow == "watch" and window.start <= self.clock.now < window.drain_time:
+                self.world.maintenance.noted(self.oracle.bookings.get(self.id))
             if not (window := self._window()) or self._is_over(window):
                 break
             work = [action for action in actions if isinstance(action, turns.WORK[self.flow])]
@@ -104,7 +121,7 @@ class Phase:
         cloud, seen = self.cloud, {}
         if self.flow in ("open", "watch"):
             slices = self.world.plans[window.config].paid(window.suffix)
-            seen = {"slices": {self.id: [cloud.facts(slice_) for slice_ in slices]}}
+            seen = {"slices": {self.id: [cloud.facts(slice_, window) for slice_ in slices]}}
             if (window.terms.close_when_done or window.terms.idle_timeout) and (busy := cloud.in_use()) is not None:
                 seen["work"] = {self.id: Work(self.world.plans[window.config].units(window.suffix), busy)}
         elif self.flow in ("drain", "close"):
@@ -112,6 +129,8 @@ class Phase:
             seen = {"in_use": in_use, "unwarned": [name for name in in_use or () if not cloud.pools[name].pod.evict_at]}
         if window.reservation and "gke" not in cloud.faults:
             seen["reserved"] = {self.id: cloud.reservations[window.reservation]}
+        if window.reservation and "gke" not in cloud.faults and self.flow in ("preflight", "stage", "watch"):
+            seen["announcements"] = {self.id: self.world.maintenance.announcements(window.reservation)}
         return Observed(cloud.labels(), cloud.deleting(), **seen)
 
     def _decide(self, window):
@@ -140,6 +159,8 @@ class Phase:
                 if "alerts" in self.cloud.faults:
                     continue
                 self.oracle.alert(self.id, action.kind, action.about * (action.topic == "health"))
+                if action.kind == "maintenance announced" and self.id in self.oracle.bookings:
+                    self.world.maintenance.alerted(self.oracle.bookings[self.id], action.about)
             if isinstance(action, turns.WITHOUT_LOCK):
                 notes.append(action)
         if not notes:
@@ -148,7 +169,7 @@ class Phase:
         if is_news:
             self.clock.say(self.process.name, "notes", notes)
             yield SECOND
-        if any(isinstance(action, Move | EndEarly) for action in notes):
+        if any(isinstance(action, Move | EndEarly | NoteMaintenance) for action in notes):
             self.clock.rouse()
         before = self.world.read().windows.get(self.id)
         times = before and (before.start, before.end)
@@ -195,7 +216,9 @@ class Phase:
         return self._doze(window, min([until, *(time for time in self._early_looks(window) if time > now)]))
 
     def _early_looks(self, window):
-        """Yield when a look could move the deadline of `max_cost`, or find that the window has been unused."""
+        """Yield when a look could move the deadline of `max_cost`, or find the window unused or maintenance due."""
+        for known in window.maintenance.values():
+            yield from (known.start, known.start + HOLD, (known.began or known.start) + LONGEST_MAINTENANCE)
         has_failed = any(job.state == "failed" for job in self.world.record.jobs.values())
         is_saving = window.meter and (window.meter.empty or window.meter.per_hour)
         if is_saving or (window.terms.close_when_done and has_failed):

@@ -1,10 +1,11 @@
 """How runs and commands drive the production decisions on jobs, as `workloads/supervisor.py` and `keeper.py` do."""
 
+from collections import defaultdict
 from contextlib import suppress
 
 from hightide.state.record import CLUSTER
-from hightide.windows.health import judge
-from hightide.workloads import supervision
+from hightide.windows.health import HOLD, judge
+from hightide.workloads import maintenance, supervision
 from hightide.workloads.placement import WAIT_FOR_ALL
 from hightide.workloads.seen import Look
 from tests.simulation.clock import LOOK_EVERY, MINUTE, NEVER, SECOND, Doze, Failed, Process
@@ -81,7 +82,7 @@ class Supervisor:
         healths = {}
         for one in (one for unit in self.units for one in unit.slices):
             verdict, latest = record.verdicts.get(f"slice/{one.name}"), window and window.latest(one.name)
-            healths[one.name] = judge(cloud.facts(one), verdict, latest, now)
+            healths[one.name] = judge(cloud.facts(one, window), verdict, latest, now)
         busy = [name for name, pool in cloud.pools.items() if pool.pod and not isinstance(pool.pod, JobPod)]
         return Look(now, window, healths, [unit.name for unit in self.units], busy, **options)
 
@@ -140,6 +141,7 @@ class Keeper(Process):
             supervisor = Supervisor(world, world.plans[window.config], window)
             if CLUSTER in world.record.owners and window.state in ("open", "draining"):
                 with suppress(Failed):
+                    self._give_notices(window, supervisor.units)
                     due = yield from supervisor.turn(supervisor.units, may_start=supervision.may_start_jobs(window))
                 self._send_alerts(supervisor.units)
             self.is_between_looks = True
@@ -147,6 +149,21 @@ class Keeper(Process):
                 yield SECOND
             else:
                 yield LOOK_EVERY if changes != clock.changes else Doze(self._next_timer(window, supervisor.units))
+
+    def _give_notices(self, window, units):
+        world, graces = self.world, {unit.name: unit.grace for unit in units}
+        if not window.maintenance:
+            return
+        world.cloud.require("record", "kubernetes")
+        pods = [pod for pod in world.kubernetes.pods if not (pod.ended or pod.grace or pod.evict_at)]
+        slices_of = defaultdict(set)
+        for pod in pods:
+            slices_of[pod.workload.unit.name].add(pod.pool.name)
+        due = maintenance.notices(window, slices_of, graces, world.clock.now, 1)
+        for pod in pods:
+            if not pod.maintenance_notice and (time := due.get(pod.workload.unit.name)):
+                world.clock.rouse()
+                pod.maintenance_notice = time
 
     def _send_alerts(self, units):
         world = self.world
@@ -158,11 +175,13 @@ class Keeper(Process):
     def _next_timer(self, window, units):
         """Return when a look could next find something new, though nothing else has happened."""
         now, times = self.world.clock.now, [window.evict_at, window.open_time + WAIT_FOR_ALL]
+        lead = window.terms.checkpoint_period + GRACE * SECOND + maintenance.SLACK
+        times += [time for one in window.maintenance.values() for time in (one.start - lead, one.start + HOLD)]
         for unit in units:
             job, workload = self.world.record.jobs.get(unit.name), self.world.kubernetes.workloads.get(unit.name)
             times.append(job and job.alert and job.alert.due)
             if job and job.is_on and workload:
-                times += [pod.evict_at for pod in workload.pods.values()]
+                times += [pod.notice for pod in workload.pods.values()]
                 times.append(workload.stalled_since and unit.job.stall_after and now + 2 * MINUTE)
                 if job.grow_after is not None and workload.is_training:
                     commits = self.world.kubernetes.commits_of(workload)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.simulation.history import replay
 from tests.simulation.machine import simulate
 
 AT_LEAST_IN_100_HISTORIES = {
@@ -45,6 +46,8 @@ AT_LEAST_IN_100_HISTORIES = {
     "slices that fell back": 3,
     "searches that gave way": 3,
     "preempted slices refilled": 2,
+    "maintenances waited out": 1,
+    "alerts: maintenance announced": 2,
 }
 
 
@@ -64,6 +67,10 @@ def play(histories, first_number, record_property):
 
 def test_the_invariants_hold(record_property):
     play(200, 0, record_property)
+
+
+def test_skipping_an_occurrence_leaves_that_of_another_recurrence_with_the_same_start():
+    replay("10999-kmbdace")
 
 
 @pytest.mark.soak

@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 from hightide.planning import sources
+from hightide.spec.maintenance import LONGEST_MAINTENANCE
 from hightide.spec.prices import Tariff
 from hightide.state.jobs import JobRecord
 from hightide.state.record import Meter, Record
 from hightide.windows import again, booking, cap, decide, early, health, scheduling, timetable, upkeep
+from hightide.windows import maintenance as windows_maintenance
 from hightide.windows.actions import Alert
-from hightide.workloads import attempts, placement, supervision
+from hightide.workloads import attempts, maintenance, placement, supervision
 from tests.simulation.history import replay
 from tests.simulation.machine import simulate
 from tests.simulation.oracle import DRAIN_BEFORE, Violation
@@ -176,6 +178,28 @@ def a_preemption_is_charged_as_a_repair(monkeypatch):
     monkeypatch.setattr(health.Health, "is_preempted", False)
 
 
+def maintenance_is_forgotten_once_its_nodes_have_gone(monkeypatch):
+    in_maintenance = health._in_maintenance
+    monkeypatch.setattr(
+        health, "_in_maintenance", lambda facts, *rest: facts.is_in_maintenance and in_maintenance(facts, *rest)
+    )
+
+
+def a_job_gets_no_notice_of_maintenance(monkeypatch):
+    monkeypatch.setattr(maintenance, "notices", lambda *_: {})
+
+
+def maintenance_is_announced_at_every_look(monkeypatch):
+    alerts = windows_maintenance._alerts
+    monkeypatch.setattr(
+        windows_maintenance, "_alerts", lambda window, *rest: alerts(window.model_copy(update={"alerted": {}}), *rest)
+    )
+
+
+def a_job_stays_off_a_slice_until_google_takes_it(monkeypatch):
+    monkeypatch.setattr(maintenance, "hold_at", lambda _: LONGEST_MAINTENANCE)
+
+
 FIRST_ON_JOBS, FIRST_ON_COST = 8, 15
 BUGS = {
     a_close_takes_a_requested_deletion_for_done: 1,
@@ -207,11 +231,19 @@ BUGS = {
     the_cap_overlooks_a_dearer_fallback: 15,
     each_slice_of_a_job_takes_whatever_zone_has_machines: 19,
     a_preemption_is_charged_as_a_repair: 20,
+    maintenance_is_forgotten_once_its_nodes_have_gone: 21,
+    a_job_gets_no_notice_of_maintenance: 22,
+    maintenance_is_announced_at_every_look: 22,
+    a_job_stays_off_a_slice_until_google_takes_it: 8,
 }
-WITH_A_FALLBACK = {
+IN_FEW_HISTORIES = {
     the_cap_overlooks_a_dearer_fallback: (0, 15),
     each_slice_of_a_job_takes_whatever_zone_has_machines: (5, 10),
     a_preemption_is_charged_as_a_repair: (0, 5),
+    maintenance_is_forgotten_once_its_nodes_have_gone: (3, 7),
+    a_job_gets_no_notice_of_maintenance: (3, 14),
+    maintenance_is_announced_at_every_look: (3, 7),
+    a_job_stays_off_a_slice_until_google_takes_it: (3, 14),
 }
 """The first history in which each could show, and the step to the next."""
 
@@ -234,8 +266,8 @@ def test_a_planted_bug_is_caught_and_its_seed_replays_it(plant, monkeypatch, rec
         plant(patch)
         # A bug can break another invariant first, and must be seen to break its own.
         first, step = (0, 3) if invariant >= FIRST_ON_COST else (invariant >= FIRST_ON_JOBS, 2)
-        first, step = WITH_A_FALLBACK.get(plant, (first, step))
-        for first_number in range(first, 12_000, 1200):
+        first, step = IN_FEW_HISTORIES.get(plant, (first, step))
+        for first_number in range(first, 12_000, 1200 if step % 7 else 1260):
             with pytest.raises(Violation) as caught:
                 simulate(1000, first_number, step)
             if caught.value.invariant == invariant:

@@ -222,7 +222,8 @@ def _stop(world, booking, evict):
     booking.stopped, booking.may_evict = min(booking.stopped, world.clock.now), booking.may_evict or evict
     if booking.series:
         booking.series.skipped.add(booking.start)
-    for series in world.oracle.series:
+    # Another recurrence goes on, whatever happens to an occurrence that shares a start with one of its own.
+    for series in () if booking.series else world.oracle.series:
         if series.has(booking.start) and not any(
             one.series is series and one.start == booking.start for one in world.oracle.bookings.values()
         ):

@@ -15,6 +15,7 @@ from tests.simulation.clock import HOUR, MINUTE, SECOND, Clock, Doze, Failed, Pr
 from tests.simulation.cloud import Cloud
 from tests.simulation.cost_oracle import CostOracle
 from tests.simulation.job_oracle import JobOracle
+from tests.simulation.maintenance import Maintenance
 from tests.simulation.oracle import Oracle
 
 _existing = lru_cache(1000)(Existing)
@@ -40,7 +41,7 @@ class World:
         self.clock = Clock(self._as_time_passes, self.after_step)
         self.cloud = Cloud(self.clock, self.random, lambda name: self.record.choices.get(name))
         self.oracle, self.jobs = Oracle(self), JobOracle(self)
-        self.costs = CostOracle(self)
+        self.costs, self.maintenance = CostOracle(self), Maintenance(self)
         self.kubernetes = None
         """Set if the configurations have a job."""
         self.record, self.plans, self.runs = Record(), {}, {}
@@ -207,6 +208,7 @@ class World:
         self.record = Record.model_validate_json(intent_of(self.record))
         self.jobs.lose_record()
         self.costs.lose_record()
+        self.maintenance.forget()
         for pool in self.cloud.pools.values():
             # Nobody can know any more that it passed.
             pool.passed_on = -1

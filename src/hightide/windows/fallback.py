@@ -22,6 +22,7 @@ from hightide.spec.values import Json
 from hightide.state.record import Choice, Record, now
 from hightide.windows import flex_start
 from hightide.windows.capacity import PATIENCE_MINUTES, Capacity
+from hightide.windows.facts import maintenance_of
 from hightide.windows.search import Ask, GiveUp, Search
 
 T = TypeVar("T")
@@ -80,7 +81,8 @@ class Finder:
         elif nodes := await self._nodes(slice_):
             has_machines = not (is_awaited and shortfall(slice_, nodes))
         else:
-            has_machines = found.state == "busy" and choice is not None and choice.is_filled
+            is_away = found.state == "busy" or bool(maintenance_of(self._session, slice_, nodes))
+            has_machines = is_away and choice is not None and choice.is_filled
         if has_machines:
             await self._settle(slice_, choice or Choice(source=source, since=now()))
 

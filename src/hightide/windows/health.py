@@ -162,8 +162,10 @@ def _in_maintenance(
 ) -> Health | None:
     """Judge a slice whose hosts Google has taken. The record tells so where the nodes that showed it have gone."""
     known = facts.maintenance if facts.maintenance and not facts.maintenance.is_over else None
-    # A preemption gets the same taint, and what is preempted is refilled at once and for free.
-    if facts.is_preemptible and (facts.missing or not known):
+    # A preemption can show the same signs, and what is preempted is refilled at once and for free.
+    if facts.is_preemptible and facts.missing:
+        return None
+    if facts.pool == "busy" and latest and latest.state == "repairing":
         return None
     limit = limit_at(speed)
     was_well = verdict is not None and not (latest and latest.state == "dead")
@@ -173,7 +175,12 @@ def _in_maintenance(
     if known and known.began and now - known.began >= limit:
         reason = f"the host maintenance that began at {in_utc(known.began)} has not ended"
         return Health(facts, "dead", "nodes" if facts.missing else "error", reason)
-    return Health(facts, "maintenance", "begun", "Google has taken its hosts for maintenance")
+    return Health(
+        facts,
+        "maintenance",
+        "begun",
+        "Google has taken its hosts for maintenance" + ", or is preempting them" * facts.is_preemptible,
+    )
 
 
 def _is_new(facts: Facts, verdict: Verdict | None, latest: Event | None, now: datetime, speed: float) -> bool:

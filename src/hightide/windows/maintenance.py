@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from hightide.spec.maintenance import falls_between
 from hightide.state.maintenance import Announcement, Maintenance
 from hightide.state.record import Record, WindowRecord
-from hightide.windows.actions import Action, Alert, Note, NoteMaintenance
+from hightide.windows.actions import OPENING, Action, Alert, Note, NoteMaintenance
 from hightide.windows.health import Health, hold_at
 from hightide.windows.words import in_utc, some
 
@@ -31,6 +31,9 @@ def follow_maintenance(
             by_slice[health.name] = latest
             yield NoteMaintenance(window.id, now, health.name, latest, known)
     if announcements is None:
+        # The open run looks at the same moment as the watch, and both would alert.
+        if not (window.opened or OPENING in window.tries):
+            return
         announcements = window.announcements
     elif announcements != window.announcements:
         yield Note(window.id, now, {"announcements": list(announcements)})

@@ -34,7 +34,7 @@ from hightide.windows.terms import has_config
 from hightide.windows.words import in_utc, some
 
 _PROGRESS = {"state", "suffix", "was_ready", "watched", "evict_at", "evicted", "repairs", "repairs_paused"}
-_HISTORY = {"alerted", "cut_off", "timeline", "wanted_since", "idle"}
+_HISTORY = {"alerted", "cut_off", "timeline", "wanted_since", "idle", "maintenance", "announcements"}
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from hightide.spec.values import Json
 from hightide.state.record import Check, now
 
 NODES, GRACEFUL_TERMINATION = "nodes", "graceful termination"
-"""The targets whose findings need Kubernetes."""
 WITHOUT_A_WINDOW = timedelta(days=7)
 """How far ahead to look for a cluster that has no end."""
 
@@ -28,7 +27,8 @@ async def check(context: PreflightContext) -> list[Check]:
         f"reservation/{whole.name}": _of_reservation(context, whole, zone, used)
         for (whole, zone), used in reservations_of(context.slices).items()
     }
-    if any(pool.resource for pool in context.config.pools) and (cluster := await context.live_cluster()):
+    reads_kubernetes = not context.cloud_only and any(pool.resource for pool in context.config.pools)
+    if reads_kubernetes and (cluster := await context.live_cluster()):
         looks[GRACEFUL_TERMINATION] = _graceful_termination(context, cluster)
         if await context.our_pools:
             looks[NODES] = _of_nodes(context)
