@@ -11,12 +11,11 @@
 |-------------------------|---------------------------------------------------------|
 | `leave it running`      | It is `serve`, and runs beside the commands that follow |
 | `Ctrl-C`                | `serve` is stopped first, and its output is compared    |
-| `repeat until "TEXT"`   | It is repeated until its output has the text            |
-| `exits with N`          | Its exit status, which is otherwise 0                   |
+| `repeat until "TEXT"`   | It is repeated until its output has the text, and fits  |
 | `figures will differ`   | Any number in its output stands for any other           |
 
-In output, a line of `...` stands for any lines, and `...` within a line for any text. Dates, times, durations in seconds,
-window ids, local ports, blank lines and the width of columns are never compared.
+Every command must exit with 0. In output, a line of `...` stands for any lines, and `...` within a line for any
+text. Dates, times, durations in seconds, window ids, local ports, blank lines and columns' widths are never compared.
 """
 
 import re
@@ -73,8 +72,10 @@ class Command:
             if verb == "equal":
                 lines += [old if SKIP in old else new for old, new in zip(shown[a:b], found[c:d], strict=True)]
             elif SKIP in wanted[a:b]:
+                # A line with no likeness in the output stays, so that the test fails and a person rewrites it.
                 for old in shown[a:b]:
-                    lines += [old] if old.strip() in (SKIP, "") else get_close_matches(old, found[c:d], n=1)
+                    is_gap = old.strip() in (SKIP, "")
+                    lines += [old] if is_gap else get_close_matches(old, found[c:d], n=1) or [old]
             else:
                 lines += found[c:d]
         return "".join(f"{line}\n" for line in lines)

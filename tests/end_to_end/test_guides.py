@@ -57,23 +57,25 @@ class Reader:
         self.serve = None
 
     def _type(self, command):
-        awaited = command.says('repeat until "(.*?)"')
-
-        def attempt():
-            done = self._run(command.words)
-            print(f"$ {command.line}\n{done.stdout}")
-            return (not awaited or awaited[1] in done.stdout) and done
-
-        done, status = eventually(attempt, 300, pause=3), command.says(r"exits with (\d)")
-        assert done.returncode == (int(status[1]) if status else 0), f"$ {command.line}\n{done.stdout}"
+        if awaited := command.says('repeat until "(.*?)"'):
+            # The rest of the output can lag behind the awaited text for a moment.
+            for _ in range(3):
+                done = eventually(lambda: awaited[1] in (one := self._run(command)).stdout and one, 300, pause=5)
+                if command.fits(done.stdout):
+                    break
+        else:
+            done = self._run(command)
+        assert done.returncode == 0, f"$ {command.line}\n{done.stdout}"
         return done.stdout
 
-    def _run(self, words):
+    def _run(self, command):
+        program, *arguments = command.words
         # Unbuffered, the two streams come in the order that a terminal shows.
-        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+        options = {"env": os.environ | {"PYTHONUNBUFFERED": "1"}, "cwd": self.prefect.folder, "text": True}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        command = [BIN / words[0], *words[1:]]
-        return subprocess.run(command, cwd=self.prefect.folder, env=environment, text=True, timeout=500, **streams)
+        done = subprocess.run([BIN / program, *arguments], timeout=500, **options, **streams)
+        print(f"$ {command.line}\n{done.stdout}")
+        return done
 
     def _compare(self, command, number, output):
         if os.environ.get("REFRESH_GUIDES") and not command.fits(output):

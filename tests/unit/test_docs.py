@@ -71,9 +71,10 @@ def test_the_commands_that_a_guide_only_mentions_exist_with_their_flags(page):
 def kinds_of_alert():
     """The kinds that the source spells out where it makes an alert, and those that it keeps in constants."""
     from hightide.deployments import runs
-    from hightide.windows import alerts
+    from hightide.windows import alerts, maintenance
 
     kinds = {*runs._DEADLINES.values(), *alerts._KINDS, alerts.BLIND, alerts.SEEING, "ready", "repaired"}
+    kinds |= {maintenance.ANNOUNCED, maintenance.CANCELLED}
     kinds |= set(typing.get_args(JobAlert.model_fields["kind"].annotation))
     place_of_kind = {"Alert": 3, "_of_names": 3, "alert": 1, "tell": 0}
     for folder in ("flows", "deployments", "src/hightide/windows", "src/hightide/workloads"):
