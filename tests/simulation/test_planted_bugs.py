@@ -252,6 +252,7 @@ SLOW_TO_CATCH = {
     the_cap_counts_slices_that_have_no_machines,
     waiting_for_a_repair_counts_as_idle,
     schedule_reopens_a_window_that_closed_itself,
+    a_job_stays_off_a_slice_until_google_takes_it,
 }
 
 

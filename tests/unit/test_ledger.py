@@ -241,7 +241,7 @@ def test_the_ledger_adds_up(events, now, state, watched, unreserved):
     def lost_to(*causes):
         return sum(found.lost_chip_hours.get(cause, 0) for cause in causes)
 
-    trouble = lost_to("late", "waiting", "dead", "repairing", "unknown", "absent")
+    trouble = lost_to("late", "waiting", "dead", "repairing", "maintenance", "unknown", "absent")
     assert trouble <= sum(one.chip_hours for one in found.incidents) <= trouble + lost_to("starting", "validating")
     assert of_report(report(found))
 

@@ -41,10 +41,8 @@ def test_an_announced_one_costs_no_restart_and_no_unsaved_step(sandbox):
     window = opened(config)
     with rig.watching(window):
         trains(config)
-        jobset, nodes = (
-            jobset_of(config)["metadata"]["uid"],
-            {one["metadata"]["uid"] for one in accelerator_nodes(config)},
-        )
+        jobset = jobset_of(config)["metadata"]["uid"]
+        nodes = {one["metadata"]["uid"] for one in accelerator_nodes(config)}
         maintain(sandbox, in_seconds=15, delay=5)
         assert "train-1: host maintenance is due" in becomes(config, "suspended").detail
         eventually(lambda: len(accelerator_nodes(config)) == 2)

@@ -71,6 +71,7 @@ def test_a_window_that_has_not_begun_is_told_once_and_again_when_it_moves(sandbo
     assert samples["window_maintenance_timestamp_seconds"] == moved.replace(second=0).timestamp()
 
 
+@pytest.mark.soak
 def test_a_users_pod_is_told_and_never_stopped_and_the_drains_notice_comes_first(sandbox):
     window = opened(config := window_config(pools=ONE))
     pod = start_pod(config, "train-0")
@@ -100,7 +101,7 @@ def test_a_users_pod_is_told_and_never_stopped_and_the_drains_notice_comes_first
 
 
 def test_graceful_termination_is_turned_on_and_what_others_have_set_stays(sandbox):
-    must_be_up(config := config_of(), skip_preflight=True)
+    must_be_up(config := config_of(pools=ONE), skip_preflight=True)
     kubernetes = kubernetes_of(config)
     assert (kubernetes.get(CONFIG_MAP)["data"], plan(config).changes) == ({FILE: "gracefulTermination: true\n"}, [])
 
