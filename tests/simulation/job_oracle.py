@@ -171,6 +171,8 @@ class JobOracle:
             "the user": self.launches[workload].commands != self.stories[unit.name].commands,
             "its notice": any(pod.evict_at and now >= pod.evict_at for pod in workload.pods.values()),
             "maintenance": any((pod.maintenance_notice or NEVER) <= now for pod in workload.pods.values()),
+            "a failure before maintenance": workload.failures
+            and any(map(self.world.maintenance.is_near, workload.slices)),
             "the close": unit.name in look.closing or any(getattr(one, "may_evict", False) for one in owners),
             "its eviction": any(pod.grace for pod in workload.pods.values()),
             "more slices": len(self._validated(unit)) > len(workload.slices)

@@ -122,6 +122,7 @@ class Kubernetes:
             failures=workload.failures,
             restarts_left=workload.limit - workload.failures,
             has_pods=any(not (pod.ended or pod.grace) for pod in pods),
+            has_lost_pods=workload.end == "complete" and sum(not pod.grace for pod in pods) < len(workload.slices),
             is_disrupted=any(pod.is_stranded for pod in pods),
             evict_at=min((pod.notice for pod in pods if pod.notice), default=None),
             is_notice_of_maintenance=not any(pod.evict_at for pod in pods),

@@ -145,6 +145,11 @@ class Maintenance:
         for event in self.events:
             event.is_known = False
 
+    def disown(self, pool):
+        """A window that takes a pool over from the user knows only what its nodes show."""
+        for event in self._of(pool):
+            event.is_known = False
+
     def check_repair(self, pool):
         if self.excuses(pool):
             # The time that a repair may take counts from here.
@@ -159,7 +164,8 @@ class Maintenance:
     def alerted(self, booking, about):
         self.counts["alerts: maintenance announced"] += 1
         time, before = self.told.get(booking, (None, None))
-        is_repeated = about == before and time > self.world.oracle.upset
+        # Two watches that look in the same second both send it.
+        is_repeated = about == before and self.world.oracle.upset < time < self.clock.now - SECOND
         require(not is_repeated, 22, booking, "alerts twice of the maintenance at", about)
         self.told[booking] = self.clock.now, about
 

@@ -135,6 +135,8 @@ class Oracle:
         old.successor = new
         for pool in self.pools_of(old):
             pool.owner = new
+            if new is USER:
+                self.world.maintenance.disown(pool)
 
     def alert(self, window_id, kind, about=""):
         self.clock.say("alert:", window_id, kind, about)

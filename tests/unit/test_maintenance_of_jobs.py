@@ -75,6 +75,12 @@ def test_an_announced_one_that_passed_with_no_worker_alive_is_free(live):
     assert (rig.look(400), rig.job.is_on, rig.job.launch, rig.job.failures) == (["delete"], True, 2, [])
 
 
+def test_a_job_that_exited_0_when_its_pods_were_evicted_unseen_is_run_again():
+    rig = Rig()
+    rig.see("complete", has_lost_pods=True)
+    assert (rig.look(400), rig.job.is_on, rig.job.launch) == (["delete"], True, 2)
+
+
 def test_the_notice_leaves_the_checkpoint_period_and_then_the_whole_grace_period():
     window, graces = announced().window, {"ours": timedelta(minutes=5)}
     pods = {"ours": {"tpu-0", "tpu-1"}, "theirs": {"tpu-0"}, "elsewhere": {"tpu-1"}}

@@ -138,6 +138,8 @@ def _live(job: LiveJob, ready: set[str], going: set[str]) -> Live:
         obstacle=job.obstacle,
         has_pods=any(_is_alive(pod, ready) for pod in job.running_pods),
         is_disrupted=any(_is_disrupted(pod, ready - going) for pod in job.pods),
+        has_lost_pods=job.is_complete
+        and sum("deletionTimestamp" not in pod["metadata"] for pod in job.pods) < job.size,
         has_finished_part=job.has_finished_part,
         evict_at=min(filter(None, map(notice_time, job.pods)), default=None),
         is_notice_of_maintenance=not any(map(has_notice, job.pods)),

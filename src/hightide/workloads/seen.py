@@ -35,6 +35,8 @@ class Live:
     """Whether any pod of it runs."""
     is_disrupted: bool = False
     """A pod of it has lost its node, or was evicted from it."""
+    has_lost_pods: bool = False
+    """It is complete, and some of its pods have been deleted."""
     has_finished_part: bool = False
     """A Job of the JobSet is complete, and would not be resumed."""
     evict_at: datetime | None = None

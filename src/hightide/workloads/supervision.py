@@ -220,7 +220,10 @@ def _loss_while_on(job: JobRecord, unit: Unit, live: Live | None, look: Look, is
         return placement.loss_of(job, unit, look)
     are_there = all(name in look.healths and look.healths[name].facts.pool == "there" for name in job.slices)
     is_intact = (live.phase == "running" or are_there) and not (live.is_disrupted or is_elsewhere)
-    return placement.loss_of(job, unit, look, only_of_nodes=True, is_intact=is_intact)
+    # Finished pods stay as long as their nodes. It is all that shows of an eviction that nobody saw.
+    was_evicted = live.has_lost_pods and unit.needs_checked_nodes and look.window is not None
+    loss = placement.loss_of(job, unit, look, only_of_nodes=True, is_intact=is_intact)
+    return loss or "its pods were deleted, so it may have exited with 0 on their SIGTERM" * was_evicted
 
 
 def _may_have_been_stopped(job: JobRecord, unit: Unit, seen: Seen, look: Look) -> bool:
