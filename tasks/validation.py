@@ -8,7 +8,7 @@ from functools import partial
 
 from prefect import task
 
-from hightide.checks import devices, software, volumes
+from hightide.checks import devices, performance, software, speeds, volumes
 from hightide.checks.nodes import cordon_of, digest_of, shortfall
 from hightide.checks.runner import Runner, skipped
 from hightide.checks.view import uses_accelerators
@@ -30,7 +30,7 @@ NODES_READY_MINUTES = 10
 
 @task(task_run_name="{step.key}", **IDEMPOTENT)
 async def count_devices(session: Session, step: SliceStep, recheck: bool = False) -> Outcome:
-    """Count a slice's devices and run the user's own checks on it. A slice that is busy with users' pods is skipped."""
+    """Count and time a slice's devices, and run the user's own checks on it. One that users' pods hold is skipped."""
     slice_, pool = step.slice, step.slice.pool
     kind = devices.KIND if pool.resource else "nodes"
     nodes, unready = await _ready_nodes(session, step)
@@ -78,6 +78,9 @@ async def count_devices(session: Session, step: SliceStep, recheck: bool = False
             await update_queue(session)
     else:
         admit(session, slice_, nodes, verdict)
+    if measured := next((check for check in checks if check.kind == speeds.KIND and check.found), None):
+        session.edit_window(session.window, lambda window: window.speeds.update({slice_.name: measured}))
+        session.state.note(partial(performance.fail_the_slow, config=session.config))
     return _conclude(session, step.key, checks)
 
 
@@ -111,10 +114,16 @@ async def _ready_nodes(session: Session, step: SliceStep) -> tuple[list[Json], s
 async def _check_slice(session: Session, step: SliceStep, nodes: list[Json]) -> list[Check]:
     session.mark(step.slice.name, "validating")
     session.report(step.key, "checking")
-    checks = [await devices.count_devices(session.runner, step.slice, nodes)] if step.slice.pool.resource else []
+    runner, slice_, checks = session.runner, step.slice, []
+    if slice_.pool.resource:
+        count, logs = await devices.count_devices(runner, slice_, nodes)
+        checks.append(count)
+        if count.status == "passed":
+            nodes = nodes or await in_thread(session.view.nodes, slice_.name)
+            checks += await performance.check_speed(runner, session.state.record, slice_, nodes, logs)
     for job in step.jobs:
-        if all(check.status == "passed" for check in checks):
-            checks.append(await software.check_job(session.runner, job, step.slice))
+        if all(check.status != "failed" for check in checks):
+            checks.append(await software.check_job(runner, job, slice_))
     return checks
 
 
@@ -141,7 +150,9 @@ def _earlier_pass(session: Session, key: str, basis: str) -> Verdict | None:
     verdict = session.state.record.verdicts.get(key)
     if verdict is None or verdict.basis != basis:
         return None
-    return verdict if verdict.by_hand or all(check.status == "passed" for check in verdict.checks) else None
+    # A lone GPU node has nobody to be timed with, and never will.
+    due = [check for check in verdict.checks if (check.kind, check.status) != (speeds.KIND, "skipped")]
+    return verdict if verdict.by_hand or all(check.status == "passed" for check in due) else None
 
 
 def _conclude(session: Session, key: str, checks: Sequence[Check]) -> Outcome:

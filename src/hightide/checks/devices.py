@@ -11,12 +11,14 @@ from hightide.cloud.cloud import in_thread
 from hightide.resources.fields import at, merged
 from hightide.resources.mirror import image_of
 from hightide.resources.pods import NODE_POOL_LABEL, accelerators, pod_template
+from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 from hightide.state.record import Check
 
 KIND = "device-count"
+SCRIPT = resources.files("hightide.checks").joinpath("count_devices.py").read_text()
 _HOSTNAME = "kubernetes.io/hostname"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _NVIDIA_PATHS = {
@@ -29,13 +31,14 @@ def expected_devices(pool: Pool, nodes: int) -> int:
     return nodes * (pool.devices_per_node if pool.machine.tpu else pool.allocatable_per_node)
 
 
-async def count_devices(runner: Runner, one: Slice, nodes: list[Json]) -> Check:
-    """With no nodes, the Job wakes one host, or one slice."""
+async def count_devices(runner: Runner, one: Slice, nodes: list[Json]) -> tuple[Check, Ending]:
+    """Return the check and its pods' logs. With no nodes, the Job wakes one host, or one slice."""
     pool, pods = one.pool, len(nodes) or one.pool.hosts
     if short := list(_short_nodes(pool, nodes)):
         offered = sum(allocatable(node, pool) for node in nodes)
         found = expected_devices(pool, offered) // pool.allocatable_per_node
-        return Ending(KIND, one.name).as_check(*short, expected=expected_devices(pool, pods), found=found)
+        ending = Ending(KIND, one.name)
+        return ending.as_check(*short, expected=expected_devices(pool, pods), found=found), ending
     template = _template(runner, one)
     ending = await runner.run(KIND, one.name, template, pods, wakes_nodes=not nodes)
     if not (pool.is_multi_host or ending.failure):
@@ -44,7 +47,7 @@ async def count_devices(runner: Runner, one: Slice, nodes: list[Json]) -> Check:
         found, failures = judge_tpus(ending, pool, pods, runner.cloud.connection.jax_platform)
     else:
         found, failures = judge_gpus(ending, pool, pods, nodes or await in_thread(runner.view.nodes, one.name))
-    return ending.as_check(*failures, expected=expected_devices(pool, pods), found=found)
+    return ending.as_check(*failures, expected=expected_devices(pool, pods), found=found), ending
 
 
 async def _on_every_node(
@@ -75,7 +78,8 @@ async def _on_every_node(
 
 def _template(runner: Runner, one: Slice) -> Json:
     pool = one.pool
-    container = _jax(runner, pool) if pool.machine.tpu else _nvidia_smi(runner)
+    measures = runner.config.checks.performance.enabled
+    container = jax_container(runner.config, pool.hosts, measures) if pool.machine.tpu else _nvidia_smi(runner)
     template = pod_template(runner.config, container | {"resources": accelerators(pool)}, pool, one.name)
     if not pool.divides_gpus:
         return template
@@ -84,12 +88,11 @@ def _template(runner: Runner, one: Slice) -> Json:
     return dict(merged(template, {"metadata": {"labels": labels}, "spec": {"affinity": apart}}))
 
 
-def _jax(runner: Runner, pool: Pool) -> Json:
-    script = resources.files("hightide.checks").joinpath("count_devices.py").read_text()
+def jax_container(config: Config, hosts: int, measures: bool = False) -> Json:
     return {
-        "image": image_of(runner.config, runner.config.checks, "jax_image"),
-        "command": ["python3", "-c", script],
-        "env": [{"name": "HOSTS", "value": str(pool.hosts)}],
+        "image": image_of(config, config.checks, "jax_image"),
+        "command": ["python3", "-c", SCRIPT],
+        "env": [{"name": "HOSTS", "value": str(hosts)}, *[{"name": "MEASURE", "value": "1"}] * measures],
         "ports": [{"containerPort": port} for port in (8471, 8431, 8476)],
     }
 
@@ -102,13 +105,14 @@ def _nvidia_smi(runner: Runner) -> Json:
     }
 
 
-def judge_tpus(ending: Ending, pool: Pool, pods: int, platform: str) -> tuple[int, list[Failure]]:
-    devices = pool.hosts * pool.devices_per_node
+def judge_tpus(ending: Ending, pool: Pool, pods: int, platform: str, slices: int = 1) -> tuple[int, list[Failure]]:
+    hosts = slices * pool.hosts
+    devices = hosts * pool.devices_per_node
     # From a host's own fault to what it makes the others see, so that the culprit is named first.
     wanted = {
         "platform": (platform, "runs on {found}, not {wanted}"),
         "local_devices": (pool.devices_per_node, "has {found} of its {wanted} devices"),
-        "hosts": (pool.hosts, "sees {found} of {wanted} hosts"),
+        "hosts": (hosts, "sees {found} of {wanted} hosts"),
         "devices": (devices, "sees {found} of {wanted} devices"),
         "sum": (devices * (devices - 1) // 2, "got {found} from the all-reduce, not {wanted}"),
     }

@@ -47,9 +47,13 @@ class Host:
 
     @property
     def result(self) -> Json:
+        return self.answer(RESULT_MARK)
+
+    def answer(self, mark: str) -> Json:
+        """Return the object on the last line that has this mark."""
         for line in reversed(self.log.splitlines()):
             with suppress(ValueError):
-                if RESULT_MARK in line and isinstance(found := json.loads(line.partition(RESULT_MARK)[2]), dict):
+                if mark in line and isinstance(found := json.loads(line.partition(mark)[2]), dict):
                     return found
         return {}
 
@@ -113,14 +117,18 @@ class Runner:
         await in_thread(self._clear_earlier, stem)
         try:
             await self._create(objects)
-            stuck = await self._wait(name, pods, timeout, wakes_nodes)
-            listed = await in_thread(self._pods, name)
-            hosts = await asyncio.gather(*(in_thread(self._host, pod) for pod in listed))
-            crash = next(_crashes(listed, hosts), None)
-            return Ending(kind, target, sorted(hosts, key=lambda host: host.index), crash or stuck)
+            return await self.read(kind, target, f"job-name={name}", await self._wait(name, pods, timeout, wakes_nodes))
         finally:
             with suppress(HightideError):
                 await asyncio.gather(*(in_thread(self.cloud.kubernetes.delete, one) for one in objects))
+
+    async def read(self, kind: str, target: str, selector: str, stuck: Failure | None) -> Ending:
+        """Read the logs of the pods with these labels. A pod's crash comes before what else kept them from ending."""
+        items = self.cloud.kubernetes.items
+        listed = await in_thread(items, "v1", "Pod", self.config.namespace, labelSelector=selector)
+        hosts = await asyncio.gather(*(in_thread(self._host, pod) for pod in listed))
+        crash = next(_crashes(listed, hosts), None)
+        return Ending(kind, target, sorted(hosts, key=lambda host: host.index), crash or stuck)
 
     def _clear_earlier(self, stem: str) -> None:
         selector = f"{_TARGET_LABEL}={stem},{OWNER_LABEL}={self.cloud.mark}"
@@ -196,7 +204,7 @@ class Runner:
                     return Failure(
                         "unschedulable", f"host {_host(pod).index} cannot be scheduled: {condition['message']}"
                     )
-            for container in pod["status"].get("containerStatuses", []):
+            for container in (*at(pod, "status.initContainerStatuses", []), *at(pod, "status.containerStatuses", [])):
                 if (waiting := at(container, "state.waiting", {})).get("reason") in PULL_FAILURES:
                     return Failure("image", f"{_host(pod)} cannot pull its image: {waiting.get('message')}")
                 if waiting.get("reason") == "CreateContainerConfigError":

@@ -7,6 +7,7 @@ from typing import Self
 
 from hightide.spec.performance import Performance
 from hightide.spec.values import Json
+from hightide.state.record import Check
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,13 @@ class Measure:
     title: str
     unit: str
     is_of_hosts: bool = True
-    """Otherwise the whole slice has one figure."""
+    """Otherwise it is the whole slice's, and depends on its topology."""
 
     def text(self, figure: float) -> str:
         return f"{figure:,.0f} {self.unit}" if figure >= 100 else f"{figure:.3g} {self.unit}"
 
 
+KIND = "performance"
 MATMUL = Measure("tflops", "matrix multiply", "TFLOP/s")
 MEMORY = Measure("memory_gbps", "memory", "GB/s")
 ALL_REDUCE = Measure("all_reduce_gbps", "all-reduce", "GB/s", is_of_hosts=False)
@@ -38,13 +40,17 @@ class Spread:
 
     median: float
     lowest: float
-    slowest: str
+    slowest: list[str]
+    """Who had the lowest figure. The nodes of a pair share theirs."""
+    zone: str
+    """Of the slowest."""
     count: int
 
     @classmethod
-    def of(cls, figures: Mapping[str, float]) -> Self:
-        slowest = min(figures, key=figures.__getitem__)
-        return cls(median_high(figures.values()), figures[slowest], slowest, len(figures))
+    def of(cls, figures: Mapping[str, float], zones: Mapping[str, str]) -> Self:
+        lowest = min(figures.values())
+        slowest = sorted(name for name, figure in figures.items() if figure == lowest)[:2]
+        return cls(median_high(figures.values()), lowest, slowest, zones.get(slowest[0], ""), len(figures))
 
     @property
     def figures(self) -> list[float]:
@@ -92,7 +98,28 @@ class Standard:
 
     def slow(self, figures: Figures) -> Iterator[Slow]:
         for measure, by_subject in figures.items():
-            for subject, figure in by_subject.items():
+            for subject, figure in sorted(by_subject.items(), key=lambda item: item[1]):
                 beside = (other for name, other in by_subject.items() if name != subject)
-                if found := self.judge(measure, subject, figure, beside):
-                    yield found
+                if (found := self.judge(measure, subject, figure, beside)) is None:
+                    break
+                yield found
+
+
+def in_words(checks: Iterable[Check]) -> str:
+    """Give the median of each measure over these slices, and the lowest figure where that differs."""
+    figures: dict[Measure, list[float]] = {}
+    for check in checks:
+        for measure, spread in spreads_in(check.found).items():
+            figures.setdefault(measure, []).extend(spread.figures)
+    words = []
+    for measure, found in figures.items():
+        middle, lowest = measure.text(median_high(found)), measure.text(min(found))
+        words.append(f"{measure.title} {middle}" + f" (lowest {lowest})" * (lowest != middle))
+    return ", ".join(words)
+
+
+def warnings_in(checks: Iterable[Check]) -> list[str]:
+    """Say what the checks that passed have to remark, such as a figure under a published one."""
+    warned = [check for check in checks if check.kind == KIND and check.status == "passed" and check.reason]
+    more = f" {len(warned) - 1} more slice(s) have a warning." * (len(warned) > 1)
+    return [f"Warning: in {check.target}, {check.reason}.{more}" for check in warned[:1]]

@@ -83,7 +83,9 @@ def _show_health(name: str, found: "Status", console: Console, most: int | None)
     jobs = [[*job.row[:-1], _cut(job.detail, most)] for job in found.jobs]
     table("Jobs", jobs[:most], console)
     table("Windows", found.window_rows[:most], console)
-    if most and (hidden := sum(len(rows[most:]) for rows in (bad, fallen_back, problems, jobs, found.window_rows))):
+    table("Performance", found.speed_rows[:most], console)
+    lists = bad, fallen_back, problems, jobs, found.window_rows, found.speed_rows
+    if most and (hidden := sum(len(rows[most:]) for rows in lists)):
         console.print(f"\n... and {hidden} more, which `--all` shows.")
 
 

@@ -14,7 +14,7 @@ from hightide.session import Session
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
 from hightide.state.jobs import JobRecord
-from hightide.state.record import EarlyEnd, WindowRecord, now
+from hightide.state.record import Check, EarlyEnd, WindowRecord, now
 from hightide.windows.bill import has_prices, priced_spans, total
 from hightide.windows.spans import CAUSES, UNSEEN, USABLE, Span, counted_until
 
@@ -32,6 +32,8 @@ class SliceLedger(BaseModel):
     lost_chip_hours: dict[str, float]
     lost_money: float | None
     ran_on: list[RanOn]
+    performance: Check | None
+    """Its latest."""
     spans: list[Span]
 
 
@@ -186,5 +188,6 @@ def _slice_ledger(window: WindowRecord, name: str, spans: Sequence[Span], jobs: 
         lost_chip_hours={cause: hours for cause in CAUSES if (hours := chip_hours(cause))},
         lost_money=lost_money if has_prices(window) else None,
         ran_on=ran_on(window, name, spans),
+        performance=window.speeds.get(name),
         spans=[span for span in spans if span.hours],
     )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from hightide.checks.speeds import in_words
 from hightide.reporting.attempts import Use
 from hightide.reporting.cost import capacity_of, notes_on_prices, price_of
 from hightide.reporting.goodput import USES, Goodput
@@ -18,6 +19,7 @@ TOTALS = ("", "Chip-hours", "Share", "Money")
 SLICES = ("Slice", "Chip-hours lost", "Share", "Money", "Lost to")
 GOODPUT = ("Slice", *(label.capitalize() for label in USES.values()))
 SOURCES = ("Slices", "Ran on", "Chip-hours", "A chip-hour", "Money")
+SPEEDS = ("Slice", "Check", "Figures")
 INCIDENTS = ("Start (UTC)", "Cause, end and cost")
 _NAMED = 3
 
@@ -185,6 +187,11 @@ def slice_rows(ledger: Ledger) -> list[tuple[str, ...]]:
     ]
 
 
+def speed_rows(ledger: Ledger) -> list[tuple[str, ...]]:
+    checks = ((slice_.name, slice_.performance) for slice_ in ledger.slices if slice_.performance)
+    return [(name, check.status + " (simulated)" * check.simulated, in_words([check])) for name, check in checks]
+
+
 def changes(ledger: Ledger, incident: Incident) -> list[str]:
     """Say how an incident's cause changed, and on which slices if not on all of its own."""
     lines = [
@@ -219,6 +226,7 @@ def tables(ledger: Ledger) -> list[tuple[str, Sequence[str], Sequence[Sequence[s
         ("Jobs", JOBS, [job_row(job) for job in ledger.jobs]),
         ("Usable chip-hours by slice", GOODPUT, goodput_rows(ledger)),
         ("Loss by slice", SLICES, slice_rows(ledger)),
+        ("Performance", SPEEDS, speed_rows(ledger)),
         ("Incidents", INCIDENTS, incident_rows(ledger)),
     ):
         if rows:

@@ -52,6 +52,7 @@ def of_status(title: str, status: Status) -> str:
     text += table("Slices that are not ready", ["Slices", "Cause", "Since", "Next"], status.bad_slices)
     text += table("Other problems", ["State", "What", "Detail"], status.problems)
     text += table("Jobs", ["Job", "State", "Slices", "Progress", "Detail"], (job.row for job in status.jobs))
+    text += table("Performance", ["Slices", "Figures"], status.speed_rows)
     text += table("Windows", ["Window", "State", "Time", "Repairs"], status.window_rows)
     return text if status.status == "down" else f"{text}## To connect\n\n```sh\n{status.connect}\n```\n"
 

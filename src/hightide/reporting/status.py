@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
+from hightide.checks import speeds
 from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError
 from hightide.planning.changes import assess_all
@@ -94,6 +95,17 @@ class Status(BaseModel):
         return [(state, some(names), detail) for (state, detail), names in groups.items()]
 
     @property
+    def speed_rows(self) -> list[tuple[str, str]]:
+        """Names and figures. Slices of the same hardware share a row."""
+        groups = defaultdict(list)
+        for check in (check for check in self.checks if check.kind == speeds.KIND and check.found):
+            groups[str(check.expected), check.simulated].append(check)
+        return [
+            (some([check.target for check in checks]), speeds.in_words(checks) + "; simulated" * simulated)
+            for (_, simulated), checks in groups.items()
+        ]
+
+    @property
     def window_rows(self) -> list[tuple[str, str, str, str]]:
         return [
             (
@@ -160,6 +172,7 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
         notes=[
             *["This is the cluster as it runs. The configuration given differs; `plan` shows how."] * differs,
             *notes_on_ends(record, now()),
+            *speeds.warnings_in(found.checks),
         ],
     )
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
+from hightide.checks import speeds
 from hightide.cloud.errors import HightideError
 from hightide.planning.changes import NO_SUB_BLOCK
 from hightide.planning.steps import Plan, PoolStep, SliceStep
@@ -132,6 +133,8 @@ class RunFailed(HightideError):
 
 def figures(check: Check) -> str:
     """Say what a check found, in a few words."""
+    if check.kind == speeds.KIND:
+        return speeds.in_words([check])
     if isinstance(found := check.found, dict) and check.kind == "fio":
         return (
             "read {read_mibps:,.0f} MiB/s, write {write_mibps:,.0f} MiB/s, {iops:,} IOPS, p99 {latency_ms:g} ms".format(
@@ -155,6 +158,7 @@ async def summarize_run(session: Session, plan: Plan, outcomes: Mapping[str, Out
     if empty:
         summary.status = "failed" if summary.status == "failed" else "degraded"
         summary.notes.append(f"No machine runs in {some(empty)}, whose size is 0 nodes, so nothing was checked there.")
+    summary.notes += speeds.warnings_in(summary.checks)
     summary.cost = cost_of(session.config, session.window)
     return summary
 
@@ -162,7 +166,14 @@ async def summarize_run(session: Session, plan: Plan, outcomes: Mapping[str, Out
 async def _judged(session: Session, plan: Plan, outcomes: Mapping[str, Outcome], passed: list[SliceStep]) -> Summary:
     if not passed:
         return summarize(plan, outcomes)
-    await session.save()
+    verdicts = (await session.save()).verdicts
+    # A slice that passed early may since have been found slow, beside those that came later.
+    for step in passed:
+        if outcomes[step.key].state == "passed" and (verdict := verdicts.get(step.key)) and verdict.failed:
+            outcome = Outcome("failed", str(CheckFailed(verdict.checks)), verdict.checks)
+            session.report(step.key, outcome.state, outcome.detail)
+            outcomes = {**outcomes, step.key: outcome}
+    passed = [step for step in passed if outcomes[step.key].ok]
     healths = await read_health(session, [step.slice for step in passed])
     not_ready = {
         step.key: health

@@ -46,6 +46,19 @@ class JobAlert(Stored):
     """The end of the log, once it has been read."""
 
 
+class Collective(Stored):
+    """The check across a job's slices that comes before its first start."""
+
+    slices: dict[str, str]
+    """Each with the digest of its nodes."""
+    state: Literal["running", "passed", "failed", "waived"] = "running"
+    """`waived`: it failed, and the user has submitted the job all the same."""
+    time: datetime
+    """When it came to this state."""
+    reason: str = ""
+    simulated: bool = False
+
+
 class JobRecord(Stored):
     job: str
     """Its name in the configuration."""
@@ -76,6 +89,7 @@ class JobRecord(Stored):
     """More slices are ready, and it takes them once a step after this one is committed."""
     recheck: Literal["due", "begun"] | None = None
     """It has spent its restarts, and its slices are to be checked, in case a chip is to blame."""
+    collective: Collective | None = None
 
     attempts: list[Attempt] = Field(default_factory=list)
     checkpoint: int | None = None

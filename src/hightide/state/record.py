@@ -247,6 +247,8 @@ class WindowRecord(Stored):
     alerted: dict[str, str] = Field(default_factory=dict)
     """The latest alert on each topic."""
     cut_off: list[str] = Field(default_factory=list)
+    speeds: dict[str, Check] = Field(default_factory=dict)
+    """By slice, its latest performance check."""
     timeline: list[Event] = Field(default_factory=list)
     idle: dict[str, list[Idle]] = Field(default_factory=dict)
     """By slice, the times in which it was seen to be usable with no pod on its chips."""
@@ -379,7 +381,7 @@ class WindowRecord(Stored):
     def rename(self, old: str, new: str) -> None:
         """A slice that moves to another sub-block keeps its history and its spent budget."""
         tables: list[dict[str, Any]] = [self.slices, self.repairs, self.idle, self.wanted_since, self.pool_of]
-        for table in (*tables, self.choices, self.maintenance):
+        for table in (*tables, self.choices, self.maintenance, self.speeds):
             table.update({new: table.pop(old)} if old in table else {})
         for event in self.timeline:
             event.slice = new if event.slice == old else event.slice

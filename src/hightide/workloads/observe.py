@@ -39,6 +39,10 @@ class Sight:
     found: dict[str, Found]
     nodes: facts.NodesByPool
 
+    @property
+    def jobsets(self) -> list[LiveJob]:
+        return [one.job for one in self.found.values() if one.job and one.job.is_jobset]
+
 
 def all_units(session: Session) -> list[Unit]:
     return units_of(session.config, slices_of(session))

@@ -5,6 +5,7 @@ from datetime import timedelta
 from hightide.planning.workloads import Unit
 from hightide.state.jobs import JobRecord
 from hightide.state.record import USER, Record
+from hightide.workloads.first_start import is_checking
 from hightide.workloads.maintenance import is_near
 from hightide.workloads.seen import Look
 
@@ -22,7 +23,8 @@ def slices_to_start_on(record: Record, job: JobRecord, unit: Unit, look: Look) -
 def free_slices(record: Record, job: JobRecord, unit: Unit, look: Look) -> list[str]:
     """List the validated slices that the job may take, as many as it can use, and those that it has first."""
     others = (other for name, other in record.jobs.items() if name != unit.name and name in look.units)
-    taken = {name for other in others if other.is_on or other.state == "suspended" for name in other.slices}
+    holding = (other for other in others if other.is_on or other.state == "suspended" or is_checking(other))
+    taken = {name for other in holding for name in other.slices}
     names = [slice_.name for slice_ in unit.slices if is_validated(record, slice_.name, unit, look)]
     free = [name for name in names if not unit.is_jobset or (name not in look.busy and name not in taken)]
     return sorted(free, key=lambda name: name not in job.slices)[: unit.most]

@@ -13,6 +13,7 @@ from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.software import Job
+from hightide.workloads.collective import as_checks
 from hightide.workloads.observe import all_units, read_unit
 from hightide.workloads.supervisor import supervise
 
@@ -45,7 +46,8 @@ async def start_job(session: Session, job: Job, on: Slice | None = None, attende
     if problem := await first_problem(session, unit, is_new, patience):
         raise Broken(f"{unit.title}: {problem}")
     if is_new:
-        return Outcome("started", f"{unit.title} is replaced" if change.action == "replace" else "")
+        checks = [] if before and before.launch else as_checks(unit.name, after)
+        return Outcome("started", f"{unit.title} is replaced" if change.action == "replace" else "", checks)
     if change.edits and not attended:
         return Outcome("unchanged", left_out=[f"{unit.title}: {change.detail}"])
     if attended and not after.is_on and (unit.is_jobset or after.state == "cancelled"):

@@ -13,7 +13,7 @@ from hightide.state.record import Record, WindowRecord
 from hightide.windows.actions import OPENING
 from hightide.windows.health import NOT_THE_NODES
 from hightide.windows.words import some
-from hightide.workloads import attempts, maintenance, placement
+from hightide.workloads import attempts, first_start, maintenance, placement
 from hightide.workloads.seen import Live, Look, Seen
 
 SHORT_GRACE = 10
@@ -23,7 +23,7 @@ _NODES_UNKNOWN = "?"
 # The alert waits this many times as long for the slices' check as it does for a lost host to show.
 _RECHECK_DOUBTS = 4
 
-Order = Literal["create", "resume", "suspend", "delete", "hurry", "wait"]
+Order = Literal["create", "resume", "suspend", "delete", "hurry", "wait", "check"]
 
 
 def may_start_jobs(window: WindowRecord) -> bool:
@@ -95,6 +95,8 @@ def orders(record: Record, unit: Unit, seen: Seen, look: Look) -> list[Order]:
     hurry: list[Order] = ["hurry"] if job.hurry and seen.stopping > SHORT_GRACE else []
     if live and (live.launch != job.launch or job.state == "cancelled"):
         return ["delete"]
+    if first_start.is_checking(job):
+        return ["check"] if look.may_start and not _is_ending(unit, look) else []
     if not job.is_on:
         is_active = live is not None and live.phase in ("pending", "running")
         return ["suspend"] if is_active else hurry or (["wait"] if job.hurry and live and live.has_pods else [])
@@ -109,6 +111,8 @@ def orders(record: Record, unit: Unit, seen: Seen, look: Look) -> list[Order]:
 def submit(record: Record, unit: Unit, now: datetime, restart: bool = False) -> None:
     """Have a job start afresh, with all its restarts. One that is not over goes on, unless this is a `restart`."""
     job = record.jobs.setdefault(unit.name, JobRecord(job=unit.job.name, since=now))
+    if job.collective and first_start.has_failed(job):
+        job.collective.state, job.collective.time = "waived", now
     if restart or job.is_over:
         _reset(job, "it was restarted" if restart else "it was submitted", now)
 
@@ -359,11 +363,15 @@ def _start(record: Record, job: JobRecord, unit: Unit, live: Live | None, seen: 
         job.obstacle = _note_obstacle(job, "its name is taken by one that hightide did not start", look.now)
         return
     if (chosen := placement.slices_to_start_on(record, job, unit, look)) is None:
+        first_start.drop(job)
         free = placement.free_slices(record, job, unit, look)
         lacking = [slice_.name for slice_ in unit.slices if slice_.name not in free]
         in_use = any(placement.is_validated(record, name, unit, look) for name in lacking)
         if job.state != "suspended" or in_use or look.window_id not in job.windows:
             job.detail = f"it waits for {some(lacking)}" + ", where other pods hold chips" * in_use
+        return
+    nodes = {name: look.healths[name].facts.basis for name in chosen}
+    if first_start.holds(job, unit, nodes, look):
         return
     is_as_it_was = (
         live is not None
@@ -377,7 +385,7 @@ def _start(record: Record, job: JobRecord, unit: Unit, live: Live | None, seen: 
     else:
         job.launch, job.uid, job.counted = max(job.launch, seen.live.launch if seen.live else 0) + 1, "", 0
     job.is_on, job.settings, job.grow_after, job.obstacle = True, unit.settings, None, ""
-    job.slices = {name: look.healths[name].facts.basis for name in chosen}
+    job.slices = nodes
     _note_window(job, look.window_id)
     _enter(job, "waiting", "its pods have not all started", look.now)
 
@@ -406,6 +414,7 @@ def _stop(
 ) -> None:
     if ending:
         attempts.end(job, ending)
+    first_start.drop(job)
     if job.alert and job.alert.kind == "job failed":
         job.alert = None
     job.is_on, job.hurry, job.obstacle, job.recheck = False, hurry, "", None

@@ -27,6 +27,7 @@ from hightide.spec.values import Json
 from hightide.state.jobs import JobRecord
 from hightide.state.record import Record
 from hightide.windows.observe import in_time
+from hightide.workloads import collective, first_start
 from hightide.workloads.observe import Sight, host_pod, look_at
 from hightide.workloads.supervision import SHORT_GRACE, Order, advance, is_unchanged, orders
 
@@ -38,18 +39,19 @@ TAIL_LINES = 20
 async def supervise(session: Session, units: Sequence[Unit], patience: float = 0, **options: Any) -> None:
     """Bring these jobs into line with their records. The options are fields of `Look`.
 
-    It waits up to `patience` seconds for pods that must end first. It needs no lock: a decision is recorded only if
-    nobody has changed the job since it was read, and each order names the very object that it is for.
+    It waits up to `patience` seconds for pods that must end first, and for a first start's collective. It needs no
+    lock: a decision is recorded only if nobody has changed the job since it was read, and each order names the very
+    object that it is for.
     """
     deadline, rounds = time.monotonic() + patience, 0
     while True:
         given = await turn(session, units, **options)
-        rounds += bool(given - {"wait"})
+        rounds += bool(given - {"wait", "check"})
         if not given or rounds > 10 or (given == {"wait"} and time.monotonic() >= deadline):
             return
         # A user's word counts once, or a job that fails at once would be started for ever.
         options |= {} if "again" in given else {"attended": False}
-        await asyncio.sleep(session.cloud.connection.scaled(1, 0.2) if given == {"wait"} else 0.1)
+        await asyncio.sleep(session.cloud.connection.scaled(1, 0.2) if given <= {"wait", "check"} else 0.1)
 
 
 async def turn(session: Session, units: Sequence[Unit], **options: Any) -> set[str]:
@@ -89,6 +91,8 @@ async def _act(session: Session, unit: Unit, job: JobRecord, due: list[Order], s
         await _keep_tail(session, unit, job, sight)
     if job.is_on and unit.needs_checked_nodes:
         await _label_nodes(session, job, sight)
+    if unit.is_jobset and ("check" in due or not first_start.is_checking(job)):
+        await collective.follow(session, unit, job, sight.jobsets)
     for order in due:
         # Another run has changed the object since it was read, and the next look sees how.
         with suppress(Conflict):

@@ -1,17 +1,28 @@
 """Device counts: real JAX on CPU devices for small TPU Jobs, and the nodes' state for the rest."""
 
 import asyncio
+import json
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from hightide.sandbox.kubernetes.api import Api
+from hightide.sandbox.kubernetes.api import Api, Json
 from hightide.sandbox.kubernetes.fleet import Fleet
-from hightide.sandbox.kubernetes.networks import is_resolvable
+from hightide.sandbox.kubernetes.networks import Peers, is_resolvable
 from hightide.sandbox.kubernetes.pods import Pod
 from hightide.sandbox.kubernetes.pools import GPU, TPU, Node
 from hightide.sandbox.kubernetes.processes import reserve_port
 from hightide.sandbox.kubernetes.runtime import run_python
+
+SPEED_MARK = "HIGHTIDE_SPEED"
+# What a sound device is made to show: TFLOP/s, and GB/s of memory and of all-reduce. They are made up.
+SPEEDS = {
+    "v4": (230, 1000, 140),
+    "v5e": (165, 680, 70),
+    "v5p": (380, 2200, 280),
+    "v6e": (790, 1360, 230),
+    "7x": (900, 3200, 180),
+}
 
 
 @dataclass(frozen=True)
@@ -22,20 +33,22 @@ class Host:
     devices: int
     alone: bool  # it fell back to the CPU and joins nobody
     wrong_sum: bool
+    pace: float  # the share of its full speed at which it works
 
     @classmethod
     def of(cls, pod: Pod, node: Node) -> "Host":
         tpu, alone = node.pool.machine.tpu, "cpu-fallback" in node.faults or not pod.asks_for(TPU)
         devices = (tpu.chips - ("missing-chip" in node.faults)) * tpu.devices_per_chip if tpu and not alone else 1
-        return cls(node.pool.name, devices, alone, "wrong-sum" in node.faults)
+        return cls(node.pool.name, devices, alone, "wrong-sum" in node.faults, 0.5 if "slow" in node.faults else 1)
 
 
 @dataclass
 class Rendezvous:
-    """The pods of one Job that count together."""
+    """The pods of one Job, or of one JobSet over several slices, that count together."""
 
     size: int
-    hosts: dict[int, Host] = field(default_factory=dict)  # by completion index
+    slices: int
+    hosts: dict[int, Host] = field(default_factory=dict)  # by their place in the whole
     complete: asyncio.Event = field(default_factory=asyncio.Event)
     present: int = 0
     port: int | None = None  # the coordinator's, when JAX runs for real
@@ -59,8 +72,8 @@ class DeviceCounter:
         together = node.pool.slice_hosts > 1 and pod.asks_for(TPU) > 0 and gets_worker_ids(pod)
         if together:
             await self._resolvable(pod)
-        key, index = (pod.job["metadata"]["uid"], pod.index) if together else (pod.uid, 0)
-        meeting = self._meetings.setdefault(key, Rendezvous(pod.job["spec"]["parallelism"] if together else 1))
+        key, index, size, slices = await self._place(pod) if together else (pod.uid, 0, 1, 1)
+        meeting = self._meetings.setdefault(key, Rendezvous(size, slices))
         meeting.present += 1
         try:
             if not meeting.complete.is_set():
@@ -68,13 +81,27 @@ class DeviceCounter:
                 if len(meeting.hosts) == meeting.size:
                     self._begin(meeting, pod)
             await meeting.complete.wait()
-            return await self._count_tpus(pod, meeting, index)
+            code = await self._count_tpus(pod, meeting, index)
+            if code == 0 and "MEASURE" in pod.environment():
+                _say_speeds(pod, node, meeting)
+            return code
         finally:
             meeting.present -= 1
             if not meeting.complete.is_set():
                 meeting.hosts.pop(index, None)
             if not meeting.present:
                 self._meetings.pop(key).held.close()
+
+    async def _place(self, pod: Pod) -> tuple[str, int, int, int]:
+        """A pod's meeting, its place there, and how many hosts and slices are to come.
+
+        Slices join only if they are told how many they are, and a coordinator that is one of their hosts.
+        """
+        env, hosts = pod.environment(), pod.job["spec"]["parallelism"]
+        slices, coordinator = int(env.get("MEGASCALE_NUM_SLICES", 1)), env.get("MEGASCALE_COORDINATOR_ADDRESS", "")
+        if slices == 1 or coordinator.partition(".")[0] not in (await Peers.of(self._api, pod)).hostnames:
+            return pod.job["metadata"]["uid"], pod.index, hosts, 1
+        return pod.attempt, int(env.get("MEGASCALE_SLICE_ID", 0)) * hosts + pod.index, slices * hosts, slices
 
     async def _resolvable(self, pod: Pod) -> None:
         if not await is_resolvable(self._api, pod):
@@ -92,7 +119,8 @@ class DeviceCounter:
         meeting.complete.set()
 
     async def _count_tpus(self, pod: Pod, meeting: Rendezvous, index: int) -> int:
-        if len(pools := sorted({host.pool for host in meeting.hosts.values()})) > 1 or index not in meeting.hosts:
+        pools = sorted({host.pool for host in meeting.hosts.values()})
+        if len(pools) != meeting.slices or index not in meeting.hosts:
             pod.say(f"RuntimeError: The Job's pods do not form one slice; they are in {', '.join(pools)} (simulated)")
             return 1
         host = meeting.hosts[index]
@@ -131,6 +159,22 @@ class DeviceCounter:
             return 6
         pod.say(*lines)
         return pod.answer()
+
+
+def _say_speeds(pod: Pod, node: Node, meeting: Rendezvous) -> None:
+    """Follow the figures of a real run, which only say how busy this machine is, with some from the nodes' state."""
+    assert node.pool.machine.tpu
+    tflops, memory, all_reduce = SPEEDS[node.pool.machine.tpu.generation]
+    hosts, pace = meeting.hosts.values(), Host.of(pod, node).pace
+    figures = {"tflops": tflops * pace, "memory_gbps": memory * pace}
+    if sum(host.devices for host in hosts) > 1:
+        figures["all_reduce_gbps"] = all_reduce * min(host.pace for host in hosts)
+    if meeting.port:
+        logged = (line.text.decode(errors="replace").partition(" ") for line in pod.log.last(200))
+        measured: Json = next((json.loads(text) for mark, _, text in logged if mark == SPEED_MARK), {})
+        figures = {name: figure for name, figure in figures.items() if name in measured}
+    rounds = {name: [figure, figure] for name, figure in figures.items()}
+    pod.say(f"{SPEED_MARK} {json.dumps({**rounds, 'simulated': True})}")
 
 
 def sharing_violation(pod: Pod, node: Node) -> str | None:

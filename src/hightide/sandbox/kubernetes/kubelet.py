@@ -156,7 +156,7 @@ class Kubelet:
         await started()
         if code := self._job_fault(pod):
             return self._fail(pod, code)
-        if pod.check == "device-count":
+        if pod.check in ("device-count", "collective"):
             return await self._supervise(pod, node, self._devices.count(pod, node))
         if pod.check == "performance" and pod.asks_for(GPU):
             return await self._supervise(pod, node, self._all_gather.run(pod, node))
