@@ -34,7 +34,6 @@ from hightide.spec.config import Config
 from hightide.spec.literals import refuse_literals
 from hightide.spec.storage import LustreVolume
 from hightide.spec.values import format_duration
-from hightide.spec.window import NOW
 from hightide.state.record import Check, WindowRecord, now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
@@ -135,6 +134,6 @@ def staging_warnings(config: Config, window: WindowRecord) -> list[str]:
     what, needed = ("Lustre", _STAGING_LUSTRE) if has_lustre else ("The cluster", _STAGING)
     if window.state != "scheduled" or ahead >= needed:
         return []
-    if window.source == NOW:
+    if not ahead:
         return [f"{what} can take {format_duration(needed)} to create, and that is part of the window."]
     return [f"{what} can take {format_duration(needed)} to create, and staging begins {format_duration(ahead)} ahead."]

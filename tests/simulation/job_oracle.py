@@ -45,6 +45,10 @@ class Story:
     """The workload whose program reached its last step."""
     is_known_finished: bool = False
     alerted: datetime = EPOCH
+    collective_passed_on: dict | None = None
+    collective_failed: bool = False
+    is_insisted_on: bool = False
+    """The user has submitted it after a collective failed."""
 
     @property
     def spent(self):
@@ -90,7 +94,7 @@ class JobOracle:
 
     def submitted(self, name, is_fresh):
         story = self.stories[name]
-        story.is_submitted = True
+        story.is_submitted, story.is_insisted_on = True, story.collective_failed
         if is_fresh:
             story.commands, story.is_cancelled, story.failures = story.commands + 1, False, []
             story.finished, story.is_known_finished = None, False
@@ -112,6 +116,13 @@ class JobOracle:
                 story.launched_in = {workload.window}
                 story.finished = workload if self.launches[workload].has_finished else None
             story.is_cancelled, story.is_known_finished = old.is_cancelled, old.is_known_finished
+
+    def checked_together(self, name, nodes, has_passed):
+        self.clock.say("the collective of", name, "passes" if has_passed else "fails")
+        self.counts[f"collectives that {'passed' if has_passed else 'failed'}"] += 1
+        story = self.stories[name]
+        story.collective_passed_on = dict(nodes) if has_passed else None
+        story.collective_failed |= not has_passed
 
     def started(self, workload, job, truth):
         self.launches[workload] = Launch(dict(job.slices), truth.commands)
@@ -214,6 +225,9 @@ class JobOracle:
         if truth.workload and (not job.is_on or job.launch != truth.workload.launch):
             self._check_stop(truth, story)
         known = [one.launch for one in (before, truth.workload) if one]
+        if job.is_on and len(job.slices) > 1 and not any(known):
+            is_checked = story.is_insisted_on or story.collective_passed_on == job.slices
+            require(is_checked, 12, name, "first starts on slices that were not checked together")
         self._follow_fresh_starts(truth, story, is_launched=job.is_on and job.launch not in known)
         causes = [failure.cause for failure in story.failures]
         # A cancelled job's count stands still, and goes when it is submitted again.

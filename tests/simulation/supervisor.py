@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from hightide.state.record import CLUSTER
 from hightide.windows.health import HOLD, judge
-from hightide.workloads import maintenance, supervision
+from hightide.workloads import first_start, maintenance, supervision
 from hightide.workloads.placement import WAIT_FOR_ALL
 from hightide.workloads.seen import Look
 from tests.simulation.clock import LOOK_EVERY, MINUTE, NEVER, SECOND, Doze, Failed, Process
 from tests.simulation.kubernetes import CHECKPOINT_EVERY, GRACE, JobPod
 
 PATIENCE = (GRACE + 30) * SECOND
+WAITS = {"wait", "check"}
 
 
 class Supervisor:
@@ -27,11 +28,11 @@ class Supervisor:
         deadline, rounds = self.clock.now + patience, 0
         while units:
             due = yield from self.turn(units, **options)
-            rounds += bool(due - {"wait"})
+            rounds += bool(due - WAITS)
             if not due or rounds > 10 or (due == {"wait"} and self.clock.now >= deadline):
                 return
             options |= {} if "again" in due else {"attended": False}
-            yield LOOK_EVERY if due == {"wait"} else SECOND / 10
+            yield LOOK_EVERY if due <= WAITS else SECOND / 10
 
     def last_look(self, closing=()):
         if not any(job.is_on or job.has_open_attempt for job in self.world.record.jobs.values()):
@@ -109,6 +110,8 @@ class Supervisor:
             if order == "create":
                 limit, window = max(unit.job.restarts - len(job.failures), 0), self.window.id if self.window else ""
                 self.world.jobs.started(kubernetes.create(unit, job.launch, job.slices, window, limit), job, truth)
+            elif order == "check":
+                self._follow_collective(unit, job.collective)
             elif order == "resume":
                 workload.is_suspended = False
                 self.world.jobs.started(workload, job, truth)
@@ -120,6 +123,19 @@ class Supervisor:
                 for pod in kubernetes.pods:
                     if pod.grace and pod.workload.unit.name == unit.name:
                         kubernetes.signal(pod, supervision.SHORT_GRACE)
+
+    def _follow_collective(self, unit, trial):
+        """It ends at the first look after it began. A job's first fails now and then, as does any that lacks a host."""
+        world, story = self.world, self.world.jobs.stories[unit.name]
+        stored = world.read().jobs.get(unit.name)
+        if trial and stored and stored.collective == trial and self.clock.now > trial.time + SECOND:
+            pools = [self.cloud.pools.get(name) for name in trial.slices]
+            has_passed = all(pool and pool.is_ready for pool in pools) and (
+                story.collective_failed or world.random.random() < 0.8
+            )
+            world.jobs.checked_together(unit.name, trial.slices, has_passed)
+            result = {"state": "passed" if has_passed else "failed", "time": self.clock.now}
+            stored.collective = trial.model_copy(update=result)
 
 
 class Keeper(Process):
@@ -145,10 +161,10 @@ class Keeper(Process):
                     due = yield from supervisor.turn(supervisor.units, may_start=supervision.may_start_jobs(window))
                 self._send_alerts(supervisor.units)
             self.is_between_looks = True
-            if due - {"wait"}:
+            if due - WAITS:
                 yield SECOND
             else:
-                yield LOOK_EVERY if changes != clock.changes else Doze(self._next_timer(window, supervisor.units))
+                yield LOOK_EVERY if changes != clock.changes or "check" in due else Doze(self._next_timer(window, supervisor.units))
 
     def _give_notices(self, window, units):
         world, graces = self.world, {unit.name: unit.grace for unit in units}
@@ -180,6 +196,7 @@ class Keeper(Process):
         for unit in units:
             job, workload = self.world.record.jobs.get(unit.name), self.world.kubernetes.workloads.get(unit.name)
             times.append(job and job.alert and job.alert.due)
+            times.append(job and job.collective and job.collective.time + first_start.AGAIN_AFTER)
             if job and job.is_on and workload:
                 times += [pod.notice for pod in workload.pods.values()]
                 times.append(workload.stalled_since and unit.job.stall_after and now + 2 * MINUTE)

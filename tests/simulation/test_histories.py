@@ -26,6 +26,8 @@ AT_LEAST_IN_100_HISTORIES = {
     "runs lost": 3,
     "runs repeated": 3,
     "records lost": 10,
+    "collectives that passed": 10,
+    "collectives that failed": 2,
     "jobs finished": 3,
     "jobs resumed": 1,
     "jobs cancelled": 3,

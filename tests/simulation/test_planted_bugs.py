@@ -13,7 +13,7 @@ from hightide.state.record import Meter, Record
 from hightide.windows import again, booking, cap, decide, early, health, scheduling, timetable, upkeep
 from hightide.windows import maintenance as windows_maintenance
 from hightide.windows.actions import Alert
-from hightide.workloads import attempts, maintenance, placement, supervision
+from hightide.workloads import attempts, first_start, maintenance, placement, supervision
 from tests.simulation.history import replay
 from tests.simulation.machine import simulate
 from tests.simulation.oracle import DRAIN_BEFORE, Violation
@@ -100,10 +100,15 @@ def a_job_fails_with_no_alert(monkeypatch):
 
 def a_job_takes_a_slice_that_is_still_being_checked(monkeypatch):
     loss_of = placement.loss_of
-    monkeypatch.setattr(placement, "loss_of", lambda job, unit, look, *_: loss_of(job, unit, look, True))
+    monkeypatch.setattr(placement, "loss_of", lambda job, unit, look, **_: loss_of(job, unit, look, True))
     monkeypatch.setattr(
         placement, "is_validated", lambda _, name, unit, look: look.healths[name].state in ("ready", "unchecked")
     )
+
+
+def a_job_starts_while_its_collective_runs(monkeypatch):
+    holds = first_start.holds
+    monkeypatch.setattr(first_start, "holds", lambda job, *rest: not job.collective and holds(job, *rest))
 
 
 def a_job_starts_while_its_old_pods_are_saving(monkeypatch):
@@ -215,6 +220,7 @@ BUGS = {
     a_hang_costs_no_restart: 11,
     a_job_fails_with_no_alert: 11,
     a_job_takes_a_slice_that_is_still_being_checked: 12,
+    a_job_starts_while_its_collective_runs: 12,
     a_job_starts_while_its_old_pods_are_saving: 12,
     a_finished_job_is_started_again: 13,
     a_hang_is_counted_from_the_start_and_not_from_the_last_step: 14,

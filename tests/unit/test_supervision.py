@@ -23,10 +23,11 @@ LOST, NEW_NODES = {"missing": "3 of 4 nodes"}, {"basis": "new"}
 class Rig:
     """A job that has been running since minute 10 of an open window, which has two slices."""
 
-    def __init__(self, kind=ON_ALL, **keys):
+    def __init__(self, kind=ON_ALL, collectives_pass=True, **keys):
         job = {"name": "train", "run": "workload", "image": "trainer", "pool": "tpu", "restarts": 1} | kind | keys
         self.config = Config.model_validate(as_data(config(once())) | {"jobs": [job]})
         self.record, self.live, self.facts = opened(), None, {}
+        self.collectives_pass = collectives_pass
         self.enter(FIRST)
         if self.look(9) == ["create"]:
             self.create()
@@ -73,6 +74,9 @@ class Rig:
         look = Look(at(now), self.window, healths, [unit.name], **options)
         sight = Seen(self.live, stopping=stopping, progress=progress, checkpoint=checkpoint)
         supervision.advance(record, unit, sight, look)
+        if self.collectives_pass and supervision.orders(record, unit, sight, look) == ["check"]:
+            self.job.collective.state = "passed"
+            supervision.advance(record, unit, sight, look)
         return supervision.orders(record, unit, sight, look)
 
     def fail_for_good(self, now=20):

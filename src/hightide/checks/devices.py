@@ -80,7 +80,9 @@ def _template(runner: Runner, one: Slice) -> Json:
     pool = one.pool
     measures = runner.config.checks.performance.enabled
     container = jax_container(runner.config, pool.hosts, measures) if pool.machine.tpu else _nvidia_smi(runner)
-    template = pod_template(runner.config, container | {"resources": accelerators(pool)}, pool, one.name)
+    container |= {"resources": accelerators(pool)}
+    # Counting GPUs must not depend on the NCCL plug-in.
+    template = pod_template(runner.config, container, pool, one.name, fast_network=not pool.gpus)
     if not pool.divides_gpus:
         return template
     labels = {NODE_POOL_LABEL: one.name}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hightide.checks.view import CHECK_LABEL, ClusterView, name_of
+from hightide.checks.view import CHECK_LABEL, ClusterView, is_ready, name_of
 from hightide.cloud.cloud import Cloud, in_thread
 from hightide.cloud.concealing import concealed
 from hightide.cloud.errors import Blocked, CloudError, Conflict, HightideError, Transient
@@ -168,7 +168,7 @@ class Runner:
                 obstacle = await in_thread(self._obstacle, job, name)
                 awaits_nodes = obstacle is not None and wakes_nodes and obstacle.cause == "unschedulable"
                 stuck_since = (stuck_since or now) if obstacle and not awaits_nodes else None
-                if stuck_since and now - stuck_since >= patience:
+                if obstacle and stuck_since and (obstacle.cause == "nodes" or now - stuck_since >= patience):
                     return obstacle
             await asyncio.sleep(min(0.15 + (now - began) / 160, 3))
 
@@ -198,6 +198,8 @@ class Runner:
         pods = self._pods(name)
         if not pods and (refusal := self._warning(name, "FailedCreate")):
             return Failure("admission", refusal)
+        if lost := self._on_lost_nodes(pods):
+            return Failure("nodes", f"{_host(lost[0])} is not Ready")
         for pod in (pod for pod in pods if pod["status"].get("phase") == "Pending"):
             for condition in pod["status"].get("conditions", []):
                 if condition.get("reason") == "Unschedulable":
@@ -215,6 +217,12 @@ class Runner:
                 return Failure("mount", f"{_host(pod)} cannot mount a volume: {message}")
         return None
 
+    def _on_lost_nodes(self, pods: list[Json]) -> list[Json]:
+        """Kubernetes fails such a pod only after five minutes, for which its peers would wait."""
+        unready = [pod for pod in pods if pod["status"].get("phase") == "Running" and not is_ready(pod)]
+        down = {name_of(node) for node in (self.view.nodes() if unready else ()) if not is_ready(node)}
+        return [pod for pod in unready if pod["spec"]["nodeName"] in down]
+
     def _warning(self, name: str, *reasons: str) -> str | None:
         selector = f"involvedObject.name={name},type=Warning"
         events = self.cloud.kubernetes.items("v1", "Event", self.config.namespace, fieldSelector=selector)
@@ -225,7 +233,8 @@ class Runner:
         pending = [pod for pod in pods if pod["status"].get("phase") == "Pending"]
         late = pending or [pod for pod in pods if pod["status"].get("phase") != "Succeeded"]
         hosts = ", ".join(str(_host(pod)) for pod in late[:8]) or "the job"
-        why = late and (self._warning(name_of(late[0]), "FailedMount") or self._host(late[0]).tail)
+        reasons = "FailedMount", "FailedCreatePodSandBox", "FailedPrepareDynamicResources"
+        why = late and (self._warning(name_of(late[0]), *reasons) or self._host(late[0]).tail)
         return Failure("timeout", f"{hosts} did not {'start' if pending else 'finish'} within {timeout:.0f} s: {why}")
 
 

@@ -38,8 +38,13 @@ def init(
         return
     if example not in bundled():
         raise typer.BadParameter(unknown("configuration", example, bundled()))
-    _write_new(output, bundled()[example].read_bytes())
-    stdout.print(f"Wrote {output}. Rehearse it with `hightide up {shlex.quote(str(output))} --sandbox`.")
+    content = bundled()[example].read_bytes()
+    _write_new(output, content)
+    target = f"{shlex.quote(str(output))} --sandbox"
+    # `up` refuses a configuration whose window is not booked.
+    has_window = b"\nwindow:" in content
+    advice = f"`hightide serve` and `hightide schedule {target}`" if has_window else f"`hightide up {target}`"
+    stdout.print(f"Wrote {output}. Rehearse it with {advice}.")
 
 
 @with_target

@@ -13,6 +13,7 @@ from hightide.resources.graph import Graph
 from hightide.resources.identities import kubernetes_account_key
 from hightide.resources.jobs import job_secrets
 from hightide.resources.kubernetes_object import KubernetesObject
+from hightide.resources.network_software import network_needs
 from hightide.resources.node_pool import NodePool
 from hightide.resources.ray import RayClusterObject, ray_name
 from hightide.resources.router import Router
@@ -36,7 +37,9 @@ class CheckSteps:
     def device_counts(self) -> Iterator[SliceStep]:
         for slice_ in filter(self._is_checked, self._slices):
             jobs = self._jobs("check", slice_)
-            needs = self._needs([NodePool(slice_.name).key], jobs)
+            uses_nics = slice_.pool.machine.tpu or self._config.checks.performance.enabled
+            network = network_needs(self._config, slice_.pool) if uses_nics else []
+            needs = self._needs([NodePool(slice_.name).key, *network], jobs)
             # GPUs may be waiting for the user's own driver, and checks for Kueue's webhook.
             after = self._early_addons if slice_.pool.gpus or jobs else ()
             yield SliceStep(_count_key(slice_), slice_, jobs, needs=needs, after=after)
@@ -65,7 +68,7 @@ class CheckSteps:
         for job in (job for job in self._config.jobs if job.run == "workload"):
             needs = self._needs([*self._nat, *self._secrets, *self._early_addons], [job])
             check = partial(software.check_job_image, job=job)
-            yield SoftwareCheck(f"image/{job.name}", check, job.model_dump_json(), needs=needs)
+            yield SoftwareCheck(f"image/{job.name}", check, _settings(job), needs=needs)
 
     def operators(self) -> Iterator[SoftwareCheck]:
         config = self._config
@@ -89,7 +92,7 @@ class CheckSteps:
         """Yield the user's checks that name no pool."""
         for job in self._jobs("check"):
             check = partial(software.check_job, job=job, on=None)
-            yield SoftwareCheck(f"job/{job.name}", check, job.model_dump_json(), needs=self._needs(self._addons, [job]))
+            yield SoftwareCheck(f"job/{job.name}", check, _settings(job), needs=self._needs(self._addons, [job]))
 
     def workloads(self) -> Iterator[Workload]:
         """Yield the jobs that name no pool, and those that span slices, which wait until each has had its turn."""
@@ -117,8 +120,15 @@ class CheckSteps:
         for job in jobs:
             needs += [claim_key(config, volume, config.namespace) for volume in config.volumes(job.volumes)]
             needs += [kubernetes_account_key(config, config.namespace)]
+            pools = [pool for pool in config.pools if pool.name == job.pool and job.fast_network]
+            needs += [key for pool in pools for key in network_needs(config, pool)]
         return tuple(key for key in dict.fromkeys(needs) if key in self._graph)
 
 
 def _count_key(slice_: Slice) -> str:
     return f"slice/{slice_.name}"
+
+
+def _settings(job: Job) -> str:
+    """The checks that take these run on no pool, so the network changes nothing for them."""
+    return job.model_dump_json(exclude={"fast_network"})

@@ -50,6 +50,6 @@ def _placeholder(config: Config, slice_: Slice) -> Json:
         "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}},
         "terminationGracePeriodSeconds": 1,
     }
-    template = merged(pod_template(config, container, pool, slice_.name), {"spec": spec})
+    template = merged(pod_template(config, container, pool, slice_.name, fast_network=False), {"spec": spec})
     name = fit(f"flex-start-{slice_.name}", LONGEST_JOB_NAME)
     return indexed_job(config, name, template, slice_.nodes, labels)[-1]

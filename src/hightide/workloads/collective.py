@@ -30,7 +30,7 @@ _FOR = "hightide/collective-for"
 async def follow(session: Session, unit: Unit, job: JobRecord, jobsets: Iterable[LiveJob]) -> None:
     """Create the JobSet that is due, record its result once it has one, and delete any other. It waits for nothing."""
     trial = job.collective if is_checking(job) else None
-    wanted = manifest_of(session.config, unit, trial) if trial else None
+    wanted = manifest_of(session.runner.config, unit, trial) if trial else None
     ours = [one for one in jobsets if at(one.body, "metadata.labels", {}).get(_FOR) == unit.name]
     live = next((one for one in ours if wanted and name_of(one.body) == name_of(wanted)), None)
     for other in (one for one in ours if one is not live and one.is_ours(session.cloud)):

@@ -19,6 +19,7 @@ from hightide.planning.workloads import Unit
 from hightide.resources.fields import at
 from hightide.resources.jobs import secret_name
 from hightide.resources.kubernetes_object import manifest, refuse_if_hidden, served_version
+from hightide.resources.network_software import as_provisioned
 from hightide.resources.pods import CONTAINER, VALIDATED_LABEL
 from hightide.resources.queues import QUEUE_LABEL
 from hightide.session import Session
@@ -104,6 +105,7 @@ async def _give(session: Session, unit: Unit, job: JobRecord, order: Order, sigh
     match order, found.job:
         case "create", _:
             restarts = max(unit.job.restarts - len(job.failures), 0)
+            unit = replace(unit, config=as_provisioned(unit.config, session.state.record.created))
             for body in unit.manifests(job.launch, job.slices, sight.look.window_id, restarts):
                 refuse_if_hidden(body)
                 with suppress(Conflict):

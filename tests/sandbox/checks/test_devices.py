@@ -1,5 +1,7 @@
 """The device count on GPUs, whole and divided, and on pools that have no nodes yet."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests import rig
@@ -73,3 +75,21 @@ def test_empty_pools_are_skipped_unless_a_check_may_wake_them(sandbox):
     }
     assert [len(node_names(config, pool["name"])) for pool in pools] == [1, 1, 0, 2]
     assert rig.plan(config).changes == []
+
+
+def test_a_count_ends_as_soon_as_a_host_is_lost_and_blames_no_chip(sandbox):
+    sandbox.play({"check_seconds": 600})
+    config = rig.config_of(checks={"unschedulable_after": "4s"})
+
+    def is_counting():
+        pods = rig.kubernetes_of(config).items("v1", "Pod", "default")
+        return [pod["status"]["phase"] for pod in pods] == ["Running"] * 2
+
+    rig.must_be_up(config, cloud_only=True)
+    with ThreadPoolExecutor() as threads:
+        run = threads.submit(rig.up, config)
+        rig.eventually(is_counting)
+        sandbox.play({"hosts": [{"pool": "train", "host": 1, "fault": "not-ready"}]})
+        check = rig.checks_of(run.result(), "device-count")["train"]
+    assert (check.status, check.cause) == ("failed", "nodes")
+    assert check.reason.endswith(f"({node_names(config, 'train')[1]}) is not Ready")

@@ -8,6 +8,7 @@ from hightide.checks.preflight import (
     agents,
     apis,
     egress,
+    fast_network,
     names,
     permissions,
     places,
@@ -42,6 +43,7 @@ TOPICS: dict[str, Callable[[PreflightContext], Awaitable[list[Check]]]] = {
     "name": names.check,
     "org-policy": policies.check,
     "egress": egress.check,
+    "network": fast_network.check,
     "secret": secrets.check,
 }
 
