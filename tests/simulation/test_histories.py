@@ -73,6 +73,11 @@ def test_skipping_an_occurrence_leaves_that_of_another_recurrence_with_the_same_
     replay("10999-kmbdace")
 
 
+@pytest.mark.parametrize("seed", ["668-danfbf", "12883-prbienbhh", "26813-hdm"])
+def test_histories_in_which_maintenance_once_cost_a_repair_or_a_job(seed):
+    replay(seed)
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("shard", range(1, 21))
 def test_the_invariants_hold_in_many_more_histories(shard, record_property):

@@ -168,7 +168,8 @@ def _in_maintenance(
     if facts.pool == "busy" and latest and latest.state == "repairing":
         return None
     limit = limit_at(speed)
-    was_well = verdict is not None and not (latest and latest.state == "dead")
+    state = latest.state if latest else None
+    was_well = state == "unchecked" or (verdict is not None and state != "dead")
     is_expected = known and (known.began or (was_well and known.start <= now < known.start + limit))
     if not (facts.is_in_maintenance or (facts.missing and is_expected)):
         return None

@@ -87,6 +87,10 @@ STORIES = {
         (10, AT_100, "usable", ["alert maintenance announced"]),
         (200, DOWN, "maintenance", BEGUN),
     ],
+    "a slice that was dead before it stays dead": [
+        (99, AT_100 | DOWN, "dead", ["alert maintenance announced", "alert degraded", "Withdraw tpu-0"]),
+        (101, DOWN, "dead", ["Repair tpu-0"]),
+    ],
     "a look that fails forgets nothing": [
         (10, TAINTED, "maintenance", BEGUN),
         (11, UNREADABLE, "unknown", []),
