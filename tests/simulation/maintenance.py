@@ -174,6 +174,8 @@ class Maintenance:
         booking, oracle, now = event.pool.owner, self.world.oracle, self.clock.now
         if not (event.start and event.start - event.announced > 30 * MINUTE and booking in oracle.bookings.values()):
             return
+        if event.pool.slice.stem not in booking.plan.stems:
+            return
         if booking.is_open(event.announced) and booking.is_open(now) and oracle.is_calm_for(now - event.announced):
             if self.cloud.faults or event.announced - oracle.hindered < 10 * MINUTE or not booking.has_opened:
                 return

@@ -147,10 +147,12 @@ class Oracle:
             names = about.split() if kind in ("not ready", "failed", "degraded", "maintenance") and about else [""]
             booking.told.update({name.partition("-w")[0]: self.clock.now for name in names})
 
-    def adopt(self, window_id, start):
+    def adopt(self, window_id, start, cron):
         """Accept a window that no command announced, if a recurrence calls for it."""
         taken = [booking.series for booking in self.bookings.values() if booking.start == start]
-        series = next((one for one in self.series if one.has(start) and one not in taken), None)
+        # Two recurrences can share a start.
+        calling = [one for one in self.series if one.has(start) and one not in taken]
+        series = min(calling, key=lambda one: one.cron != cron, default=None)
         require(series, 7, "window", window_id, "is booked, and no recurrence calls for it")
         end = start + series.duration
         booking = Booking(window_id, start, end, self.clock.now, series.plan, series, "", series.config, has_runs=False)

@@ -69,11 +69,12 @@ def test_the_invariants_hold(record_property):
     play(200, 0, record_property)
 
 
-def test_skipping_an_occurrence_leaves_that_of_another_recurrence_with_the_same_start():
-    replay("10999-kmbdace")
+@pytest.mark.parametrize("seed", ["10999-kmbdace", "71158-rmeggaifco"])
+def test_skipping_an_occurrence_leaves_that_of_another_recurrence_with_the_same_start(seed):
+    replay(seed)
 
 
-@pytest.mark.parametrize("seed", ["668-danfbf", "12883-prbienbhh", "26813-hdm"])
+@pytest.mark.parametrize("seed", ["668-danfbf", "12883-prbienbhh", "26813-hdm", "72733-hq"])
 def test_histories_in_which_maintenance_once_cost_a_repair_or_a_job(seed):
     replay(seed)
 

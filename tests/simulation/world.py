@@ -116,7 +116,7 @@ class World:
     def notice_windows(self):
         for window in self.record.windows.values():
             if window.id not in self.oracle.bookings and window.is_unfinished:
-                self.oracle.adopt(window.id, window.start)
+                self.oracle.adopt(window.id, window.start, window.source)
 
     def match_runs(self):
         """Settle the record, and make the server's runs match it."""

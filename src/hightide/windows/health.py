@@ -169,7 +169,7 @@ def _in_maintenance(
         return None
     limit = limit_at(speed)
     state = latest.state if latest else None
-    was_well = state == "unchecked" or (verdict is not None and state != "dead")
+    was_well = state in ("usable", "unchecked", "validating") or (verdict is not None and state != "dead")
     is_expected = known and (known.began or (was_well and known.start <= now < known.start + limit))
     if not (facts.is_in_maintenance or (facts.missing and is_expected)):
         return None
