@@ -23,6 +23,7 @@ from hightide.spec.values import Json
 from hightide.state.record import Check, Verdict, now
 from hightide.tasks.drain import undo_drain
 from hightide.tasks.options import IDEMPOTENT
+from hightide.windows.facts import maintenance_of
 from hightide.workloads.release import admit, update_queue, withdraw
 
 NODES_READY_MINUTES = 10
@@ -36,6 +37,8 @@ async def count_devices(session: Session, step: SliceStep, recheck: bool = False
     nodes, unready = await _ready_nodes(session, step)
     hosts = max(slice_.nodes, len(nodes)) if unready else len(nodes) or pool.hosts
     expected = devices.expected_devices(pool, hosts) if pool.resource else None
+    if reason := maintenance_of(session, slice_, nodes):
+        return _conclude(session, step.key, [skipped(kind, slice_.name, reason, expected=expected)])
     wakes = pool.scales and pool.capacity != "queued" and session.config.checks.empty_pools == "wake"
     earlier = session.state.record.verdicts.get(step.key)
     earlier = earlier if earlier and earlier.basis == digest_of(nodes) else None
@@ -72,6 +75,9 @@ async def count_devices(session: Session, step: SliceStep, recheck: bool = False
         checks = await _check_slice(session, step, nodes)
         nodes = nodes or await in_thread(session.view.nodes, slice_.name)
     verdict = Verdict(basis=digest_of(nodes), checks=checks)
+    if verdict.failed and (reason := maintenance_of(session, slice_, await in_thread(session.view.nodes, slice_.name))):
+        # It began during the check.
+        return _conclude(session, step.key, [skipped(kind, slice_.name, reason, expected=expected)])
     if verdict.failed:
         withdraw(session, slice_, next(check.reason for check in checks if check.status == "failed"), verdict)
         if recheck:
@@ -105,7 +111,7 @@ async def _ready_nodes(session: Session, step: SliceStep) -> tuple[list[Json], s
         nodes = await in_thread(session.view.nodes, slice_.name)
         unready = shortfall(slice_, nodes)
         offering = all(devices.allocatable(node, slice_.pool) >= slice_.pool.allocatable_per_node for node in nodes)
-        if (not unready and offering) or time.monotonic() > deadline:
+        if (not unready and offering) or time.monotonic() > deadline or maintenance_of(session, slice_, nodes):
             return nodes, unready
         session.report(step.key, "waiting", unready or "its nodes do not offer all their devices yet")
         await asyncio.sleep(scaled(1, 0.3))

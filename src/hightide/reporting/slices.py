@@ -5,10 +5,11 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from hightide.checks.view import is_ready
+from hightide.reporting.maintenance import next_in_maintenance, next_on_nodes
 from hightide.resources.fields import at
 from hightide.spec.problems import option
 from hightide.spec.values import Json
-from hightide.state.record import SILENT_AFTER, Verdict, WindowRecord
+from hightide.state.record import SILENT_AFTER, Verdict, WindowRecord, now
 from hightide.windows.health import STARTING_STATES, Health
 from hightide.windows.upkeep import is_budget_spent, repair_time, would_new_nodes_help
 from hightide.windows.words import in_utc
@@ -22,12 +23,14 @@ class SliceStatus(BaseModel):
     nodes: int
     state: str
     health: str
-    """`waiting`, `starting`, `unchecked`, `ready`, `dead`, `draining` or `unknown`."""
+    """`waiting`, `starting`, `unchecked`, `ready`, `dead`, `draining`, `maintenance` or `unknown`."""
     cause: str = ""
     since: datetime | None = None
     next: str = ""
     fallback: str = ""
     """Where its machines are from, if that is an entry of its pool's `fallback`."""
+    maintenance_at: datetime | None = None
+    """When the host maintenance that its nodes announce may begin."""
     is_ready: bool = Field(default=False, exclude=True)
 
 
@@ -58,6 +61,7 @@ def slice_status(
         cause=(facts.fault if facts.missing else "") or health.reason,
         since=since,
         fallback=facts.fallen_back_to,
+        maintenance_at=next_on_nodes(facts, now()),
         is_ready=health.is_ready,
     )
 
@@ -84,6 +88,8 @@ def _outside_a_window(health: Health) -> str:
             return "`up` or `validate` checks it" + " once no user's pod is on it" * health.is_taken + "."
         case "waiting" | "starting":
             return "`up` tries to fill it."
+        case "maintenance":
+            return "Once its hosts are back, `up` checks it and resumes its jobs."
         case "draining":
             return "`up` or `validate` uncordons it."
     return (
@@ -101,6 +107,8 @@ def _in_a_window(health: Health, window: WindowRecord, is_alike: bool, now: date
         return f"It is deleted when the window closes, at {in_utc(window.close_time)}."
     if now - (last_look := window.watched or window.open_time) > SILENT_AFTER:
         return f"Nothing, until a worker runs: no run has looked at it since {in_utc(last_look)}."
+    if health.state == "maintenance":
+        return next_in_maintenance(health, speed)
     if latest and latest.state in STARTING_STATES:
         doing = {"starting": "created", "validating": "checked", "repairing": "re-created"}
         return f"It is being {doing[latest.state]}."

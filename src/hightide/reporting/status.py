@@ -14,6 +14,7 @@ from hightide.planning.changes import assess_all
 from hightide.planning.inputs import inputs_of, slices_of
 from hightide.reporting.ends import notes_on_ends
 from hightide.reporting.jobs import JobStatus, job_statuses, recorded_statuses
+from hightide.reporting.maintenance import notes_on_maintenance
 from hightide.reporting.pools import Slices, read_slices
 from hightide.reporting.slices import UNKNOWN, SliceStatus
 from hightide.reporting.summary import Line
@@ -173,6 +174,7 @@ async def read_status(session: Session, known: Mapping[str, Line] | None = None)
             *["This is the cluster as it runs. The configuration given differs; `plan` shows how."] * differs,
             *notes_on_ends(record, now()),
             *speeds.warnings_in(found.checks),
+            *notes_on_maintenance(record, {one.name: one.maintenance_at for one in found.states}, now()),
         ],
     )
 

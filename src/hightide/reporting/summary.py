@@ -16,6 +16,7 @@ from hightide.resources.volumes import StaticVolume
 from hightide.session import Session
 from hightide.state.record import Check
 from hightide.windows.facts import read_health
+from hightide.windows.health import Health
 from hightide.windows.words import some
 
 _EXIT_STATUS = {"failed": 1, "degraded": 3, "incomplete": 3}
@@ -180,12 +181,17 @@ async def _judged(session: Session, plan: Plan, outcomes: Mapping[str, Outcome],
         for step, health in zip(passed, healths, strict=True)
         if not (health.is_ready or (health.facts.scales and health.state == "starting"))
     }
-    failures = {key: Outcome("failed", f"it is {health.state}: {health.reason}") for key, health in not_ready.items()}
+    failures = {key: Outcome("failed", _why_not_ready(health)) for key, health in not_ready.items()}
     summary = summarize(plan, {**outcomes, **failures})
     summary.checks = [check for outcome in outcomes.values() for check in outcome.checks]
-    if any(health.is_taken for health in not_ready.values()) and summarize(plan, outcomes).status != "failed":
+    is_passing = any(health.is_taken or health.state == "maintenance" for health in not_ready.values())
+    if is_passing and summarize(plan, outcomes).status != "failed":
         summary.status = "degraded"
     return summary
+
+
+def _why_not_ready(health: Health) -> str:
+    return health.reason if health.state == "maintenance" else f"it is {health.state}: {health.reason}"
 
 
 def _storage_warnings(plan: Plan, outcomes: Mapping[str, Outcome]) -> list[str]:

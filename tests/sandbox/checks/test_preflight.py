@@ -92,7 +92,7 @@ def test_a_sound_plan_passes_every_topic(sandbox):
     found = rig.play(reservations=[RESERVED]).check()
     assert {one.status for one in found} == {"passed"}
     topics = {"api", "permission", "place", "version", "reservation", "quota", "name", "org-policy", "egress"}
-    assert {one.kind for one in found} == topics
+    assert {one.kind for one in found} == topics | {"host-maintenance"}
 
 
 def test_a_cluster_that_is_up_passes_with_nothing_to_spare(sandbox):
@@ -103,7 +103,9 @@ def test_a_cluster_that_is_up_passes_with_nothing_to_spare(sandbox):
         org_policies={"iam.disableServiceAccountCreation": True, "gcp.resourceLocations": {"allowed": []}},
     )
     found = rig.check()
-    assert {one.status for one in found} == {"passed"}
+    # This sandbox has no Kubernetes to read them from.
+    unread = [("host-maintenance", "graceful termination"), ("host-maintenance", "nodes")]
+    assert [(one.kind, one.target) for one in found if one.status != "passed"] == unread
     assert found.on("name", "cluster/llm").found == "ours"
 
 

@@ -240,6 +240,7 @@ def test_the_documented_permissions_are_enough_from_preflight_to_down(sandbox):
         "quota",
         "range",
         "org-policy",
+        "host-maintenance",
     }
     assert {one.status for one in found if one.kind == "permission"} == {"warning"}
     flows.must_be_up(rig.config)
