@@ -12,7 +12,7 @@ from hightide.checks.view import is_ready
 from hightide.resources.fields import at
 from hightide.resources.jobsets import API
 from hightide.resources.kubernetes_object import manifest
-from hightide.state.record import now
+from hightide.state.stored import now
 
 JOB = {"name": "learn", "run": "workload", "pool": "train", "slices": "all", "image": "trainer", "command": ["train"]}
 # Seconds of training before each loss, so that they fall at different points between two looks.

@@ -9,7 +9,8 @@ from datetime import timedelta
 from benchmarks.bench import CHECK_SECONDS, HIGHTIDE, ONLY_POOLS, Bench, Site, configuration
 from benchmarks.isolation import BenchmarkError
 from benchmarks.targets import Measured, Target
-from hightide.state.record import WindowRecord, now
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 
 SLICES = 4
 STAGING = timedelta(seconds=80)

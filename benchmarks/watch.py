@@ -10,7 +10,9 @@ from benchmarks.fleet import HOSTS, Fleet
 from hightide.planning.workloads import units_of
 from hightide.spec.config import Config
 from hightide.spec.slices import Naming, slices
-from hightide.state.record import CLUSTER, Event, Record, Release, Verdict
+from hightide.state.checks import Verdict
+from hightide.state.record import CLUSTER, Record, Release
+from hightide.state.windows import Event
 from hightide.windows import turns
 from hightide.windows.actions import Check, Fill, Repair
 from hightide.windows.decide import Observed

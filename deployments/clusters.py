@@ -9,7 +9,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPS
 
 from hightide.session import Session
 from hightide.spec.values import Json
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 
 TAG = "hightide-cluster"
 

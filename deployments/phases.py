@@ -14,8 +14,8 @@ from hightide.cloud.storage import Storage
 from hightide.deployments.runs import RESTARTS_WITHIN, blocks_of
 from hightide.session import Session
 from hightide.spec.loading import Source
-from hightide.state.record import now
 from hightide.state.store import State
+from hightide.state.stored import now
 from hightide.tasks import alerts
 from hightide.tasks.session import connector, guarded_session, new_session
 

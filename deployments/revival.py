@@ -20,7 +20,7 @@ from hightide.sandbox import client as sandbox
 from hightide.session import Session
 from hightide.spec.problems import InputError
 from hightide.spec.values import Json
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks import alerts
 from hightide.windows.phase import NothingToDo, WindowRun
 from hightide.windows.timetable import restart_pause

@@ -22,7 +22,8 @@ from prefect.states import Cancelled, Scheduled
 from hightide.cloud.errors import HightideError
 from hightide.deployments import clusters
 from hightide.session import Session
-from hightide.state.record import WindowRecord, now
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from hightide.tasks import alerts
 from hightide.tasks.flow_runs import run_name, run_tags
 from hightide.windows.booking import settle

@@ -20,7 +20,7 @@ from prefect.variables import Variable
 from hightide.cloud.errors import HightideError
 from hightide.deployments.pool_limits import CONTAINER_STARTS_WITHIN, starts_containers
 from hightide.deployments.register import LOCAL_POOL, read_deployment
-from hightide.state.record import now
+from hightide.state.stored import now
 
 log = logging.getLogger("hightide")
 

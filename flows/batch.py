@@ -29,7 +29,7 @@ from hightide.deployments.parameters import (
 from hightide.lookup import read_object
 from hightide.spec.batch import START_WITHIN, JobName, load_job, read_value, without_secrets
 from hightide.spec.values import parse_duration, parse_time
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.batch import follow_batch_job, is_run_cancelled, submit_batch_job
 from hightide.tasks.flow_runs import final_state, name_run
 from hightide.tasks.logs import log

@@ -15,7 +15,8 @@ from hightide.reporting.summary import Line, Summary, lines
 from hightide.resources.node_pool import NodePool
 from hightide.resources.ray import ray_cluster
 from hightide.session import Session
-from hightide.state.record import CLUSTER, USER, now
+from hightide.state.record import CLUSTER, USER
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_report
 from hightide.tasks.drain import last_notice
 from hightide.tasks.graph import TaskGraph, run_task

@@ -23,7 +23,8 @@ from hightide.resources.cluster import Cluster
 from hightide.session import Session
 from hightide.spec.loading import as_data
 from hightide.spec.problems import option
-from hightide.state.record import CLUSTER, Record, now
+from hightide.state.record import CLUSTER, Record
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import TaskGraph, run_task

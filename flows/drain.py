@@ -10,7 +10,7 @@ from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, 
 from hightide.flows.closing import give_notice_or_evict
 from hightide.flows.phases import window_phase
 from hightide.reporting.summary import Summary
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
 from hightide.windows.phase import NothingToDo, WindowRun

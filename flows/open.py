@@ -17,7 +17,7 @@ from hightide.planning.inputs import inputs_of
 from hightide.reporting.summary import Summary
 from hightide.resources.graph import build_graph
 from hightide.session import Session
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
 from hightide.windows.actions import OPENING

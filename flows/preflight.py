@@ -5,7 +5,7 @@ from prefect import flow
 from hightide.deployments.parameters import Booking, Credentials, FrozenConfig, Sandbox, WindowId
 from hightide.flows.phases import window_phase
 from hightide.reporting.summary import Summary
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
 from hightide.tasks.preflight import preflight_summary

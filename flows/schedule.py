@@ -34,7 +34,9 @@ from hightide.spec.config import Config
 from hightide.spec.literals import refuse_literals
 from hightide.spec.storage import LustreVolume
 from hightide.spec.values import format_duration
-from hightide.state.record import Check, WindowRecord, now
+from hightide.state.checks import Check
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.tasks.graph import run_task

@@ -9,7 +9,7 @@ from hightide.flows.preflight import repeat_preflight
 from hightide.flows.up import provision
 from hightide.planning.bring_up import plan_staging
 from hightide.reporting.summary import Summary
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state
 from hightide.windows.phase import NothingToDo, WindowRun

@@ -11,7 +11,8 @@ from hightide.deployments.runs import sync_runs
 from hightide.flows.closing import close_window
 from hightide.reporting.summary import Summary
 from hightide.session import Session
-from hightide.state.record import USER, now
+from hightide.state.record import USER
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_summary
 from hightide.tasks.flow_runs import final_state, flow_session
 from hightide.windows import commands

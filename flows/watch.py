@@ -20,7 +20,7 @@ from hightide.planning.steps import Removal
 from hightide.reporting.summary import Summary
 from hightide.resources.node_pool import NodePool
 from hightide.spec.slices import Slice
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.artifacts import publish_summary, refresh_status
 from hightide.tasks.flow_runs import final_state
 from hightide.tasks.graph import run_task

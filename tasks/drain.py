@@ -15,7 +15,7 @@ from hightide.resources.fields import at
 from hightide.resources.losses import full_name
 from hightide.session import Session
 from hightide.spec.values import Json
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.logs import log
 from hightide.tasks.options import IDEMPOTENT
 from hightide.workloads.keeper import last_look

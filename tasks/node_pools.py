@@ -12,7 +12,7 @@ from hightide.resources.loop import Outcome
 from hightide.resources.node_pool import NodePool
 from hightide.session import Session
 from hightide.spec.slices import on_source
-from hightide.state.record import SliceState
+from hightide.state.windows import SliceState
 from hightide.tasks.options import IDEMPOTENT
 from hightide.tasks.state import ensure
 from hightide.windows.capacity import Capacity

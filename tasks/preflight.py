@@ -5,7 +5,8 @@ from prefect import task
 from hightide.planning.preflight import preflight_findings
 from hightide.reporting.summary import CheckFailed, Summary
 from hightide.session import Session
-from hightide.state.record import Check, WindowRecord
+from hightide.state.checks import Check
+from hightide.state.windows import WindowRecord
 from hightide.tasks.graph import run_task
 from hightide.tasks.options import IDEMPOTENT
 

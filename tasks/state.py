@@ -11,7 +11,8 @@ from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.spec.literals import without_secrets
 from hightide.spec.slices import UNCHOSEN, slices
-from hightide.state.record import CLUSTER, USER, Record, WindowRecord
+from hightide.state.record import CLUSTER, USER, Record
+from hightide.state.windows import WindowRecord
 from hightide.tasks.options import IDEMPOTENT
 
 

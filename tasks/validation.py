@@ -20,7 +20,8 @@ from hightide.resources.loop import Outcome
 from hightide.session import Session
 from hightide.spec.config import digest
 from hightide.spec.values import Json
-from hightide.state.record import Check, Verdict, now
+from hightide.state.checks import Check, Verdict
+from hightide.state.stored import now
 from hightide.tasks.drain import undo_drain
 from hightide.tasks.options import IDEMPOTENT
 from hightide.windows.facts import maintenance_of

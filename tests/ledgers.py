@@ -12,7 +12,7 @@ from hightide.cli.window import show_report
 from hightide.reporting.ledger import Report, ledger_of
 from hightide.reporting.markdown import of_report
 from hightide.state.jobs import Attempt, Idle, JobRecord
-from hightide.state.record import Event, WindowRecord
+from hightide.state.windows import Event, WindowRecord
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 HOSTILE = '"><script>alert(1)</script><img src=x> [a](http://example.com) | **b** `c`\n# d'

@@ -23,8 +23,10 @@ from hightide.resources.network_software import as_provisioned
 from hightide.spec.config import Config
 from hightide.spec.literals import literals_of
 from hightide.state.lock import Lock
-from hightide.state.record import Event, Record, SliceState, WindowRecord, now
+from hightide.state.record import Record
 from hightide.state.store import State
+from hightide.state.stored import now
+from hightide.state.windows import Event, SliceState, WindowRecord
 
 log = logging.getLogger("hightide")
 

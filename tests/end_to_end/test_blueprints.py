@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from hightide.cli.main import app
 from hightide.spec.loading import load
 from hightide.spec.problems import InputError
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests import rig, toolkit
 from tests.unit.spec.blueprints import BLUEPRINTS
 from tests.unit.spec.minimal import blueprint, module, pool, read

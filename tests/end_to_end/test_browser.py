@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import bundled, eventually, kinds, names, record_of
 from tests.sandbox.windows.rig import OUTLIVE_A_CLOSE
 from tests.served import ENDED

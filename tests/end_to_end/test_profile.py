@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 
 from hightide.spec.loading import as_data
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import config_of, record_of
 from tests.sandbox.windows.rig import window_config
 

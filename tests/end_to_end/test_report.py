@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hightide.state.record import Event
+from hightide.state.windows import Event
 from tests.rig import session_of
 from tests.sandbox.windows.rig import book, window_config
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from hightide.state.jobs import Attempt, JobRecord
-from hightide.state.record import Event
+from hightide.state.windows import Event
 from tests.rig import session_of
 from tests.sandbox.windows.rig import book, window_config
 

@@ -17,7 +17,7 @@ from hightide.flows.schedule import book_window
 from hightide.flows.unschedule import cancel_windows
 from hightide.flows.watch import watch
 from hightide.spec.loading import as_data
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import config_of, eventually, kinds, names, record_of, session_of, up
 from tests.sandbox.windows.rig import OUTLIVE_A_CLOSE, RESERVED, Window, window_config
 

@@ -15,7 +15,7 @@ from prefect.workers.process import ProcessWorker
 
 from hightide.local import programs
 from hightide.spec.loading import as_data
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import (
     BUCKET,
     REPOSITORY,

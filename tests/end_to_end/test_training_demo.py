@@ -8,7 +8,7 @@ import pytest
 
 from hightide import tasks
 from hightide.cli.training_demo import JOB, training_config
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import must_be_up
 from tests.sandbox.jobs.rig import command, log_of
 

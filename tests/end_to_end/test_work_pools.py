@@ -18,7 +18,7 @@ from hightide.deployments import clusters, register, revival
 from hightide.deployments.automations import ensure_deadline_alert
 from hightide.deployments.pool_limits import needed_variables
 from hightide.deployments.runs import PHASE_TAG
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.end_to_end.test_workers import deployment, undeployed  # noqa: F401
 
 WORKERS = resources.files("prefect") / "server/api/collections_data/views/aggregate-worker-metadata.json"

@@ -15,7 +15,7 @@ from hightide.deployments import register, workers
 from hightide.flows.schedule import book_window
 from hightide.session import Session, connect
 from hightide.spec.problems import InputError
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import eventually, writes
 from tests.sandbox.windows.rig import window_config
 

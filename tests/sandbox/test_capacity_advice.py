@@ -10,7 +10,7 @@ import yaml
 from hightide.cloud.errors import Denied
 from hightide.reporting.capacity import find_capacity, question_of
 from hightide.session import connect
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import REPOSITORY, SLICE, config_of
 
 GPU = {"name": "gpu", "machine_type": "a3-highgpu-8g", "nodes": 2}

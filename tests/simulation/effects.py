@@ -3,7 +3,9 @@
 from contextlib import suppress
 
 from hightide.state import record as stored
-from hightide.state.record import CLUSTER, Event, Release, Verdict
+from hightide.state.checks import Verdict
+from hightide.state.record import CLUSTER, Release
+from hightide.state.windows import Event
 from hightide.windows import turns
 from hightide.windows.actions import Check, Delete, Evict, Fill, GiveNotice, Open, Repair, Stage
 from tests.simulation import fallback

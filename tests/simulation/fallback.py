@@ -2,7 +2,7 @@
 
 from hightide.planning.sources import slices_needed, zone_mates
 from hightide.spec.slices import alternatives, on_source
-from hightide.state.record import Choice
+from hightide.state.windows import Choice
 from hightide.windows import search
 from hightide.windows.capacity import PATIENCE_MINUTES
 from tests.simulation.clock import MINUTE, NEVER, SECOND

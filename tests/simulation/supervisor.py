@@ -164,7 +164,11 @@ class Keeper(Process):
             if due - WAITS:
                 yield SECOND
             else:
-                yield LOOK_EVERY if changes != clock.changes or "check" in due else Doze(self._next_timer(window, supervisor.units))
+                yield (
+                    LOOK_EVERY
+                    if changes != clock.changes or "check" in due
+                    else Doze(self._next_timer(window, supervisor.units))
+                )
 
     def _give_notices(self, window, units):
         world, graces = self.world, {unit.name: unit.grace for unit in units}

@@ -9,7 +9,8 @@ from hightide.planning import sources
 from hightide.spec.maintenance import LONGEST_MAINTENANCE
 from hightide.spec.prices import Tariff
 from hightide.state.jobs import JobRecord
-from hightide.state.record import Meter, Record
+from hightide.state.record import Record
+from hightide.state.windows import Meter
 from hightide.windows import again, booking, cap, decide, early, health, scheduling, timetable, upkeep
 from hightide.windows import maintenance as windows_maintenance
 from hightide.windows.actions import Alert

@@ -14,7 +14,7 @@ from hightide.spec.config import Config
 from hightide.spec.fallback import Source
 from hightide.spec.loading import Source as File
 from hightide.spec.loading import as_data, as_frozen, from_frozen, load
-from hightide.state.record import Choice, Event, WindowRecord
+from hightide.state.windows import Choice, Event, WindowRecord
 from hightide.windows.scheduling import Occasion, draft
 from tests.ledgers import START, at, parsed, report
 

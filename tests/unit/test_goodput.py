@@ -10,7 +10,7 @@ from hightide.reporting.job_text import job_row
 from hightide.reporting.ledger_text import headline, notes, tables
 from hightide.reporting.page import as_html
 from hightide.state.jobs import Ending
-from hightide.state.record import SliceState, WindowState
+from hightide.state.windows import SliceState, WindowState
 from tests.ledgers import HOSTILE, at, attempt, in_artifact, in_terminal, ledger, parsed, report, trained
 
 WELL = {"a": [(0, "usable")]}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hightide.reporting.ledger_text import headline, notes, share
 from hightide.reporting.markdown import of_report
 from hightide.reporting.page import as_html
-from hightide.state.record import SliceState, WindowState
+from hightide.state.windows import SliceState, WindowState
 from tests.ledgers import HOSTILE, START, at, in_artifact, in_terminal, ledger, parsed, report, troubled
 
 SECOND = 1 / 3600

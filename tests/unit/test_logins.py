@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from hightide.deployments.workers import current_logins, has_personal_login
-from hightide.state.record import now
+from hightide.state.stored import now
 
 USER, KEY = {"type": "authorized_user"}, {"type": "service_account"}
 WORKFORCE_USER = {"type": "external_account_authorized_user"}

@@ -7,7 +7,8 @@ import pytest
 from hightide.planning.inputs import graph_inputs
 from hightide.resources.maintenance import exclusion_request, shortfalls, with_windows
 from hightide.spec.cluster import MaintenanceExclusion
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import WindowRecord
 from tests.rig import config_of
 
 NOW = datetime.now(UTC).replace(microsecond=0)

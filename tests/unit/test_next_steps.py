@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from hightide.reporting.slices import next_step
-from hightide.state.record import Event, WindowRecord, now
+from hightide.state.stored import now
+from hightide.state.windows import Event, WindowRecord
 from hightide.windows.health import Facts, Health
 
 LONG_AGO = now() - timedelta(minutes=30)

@@ -10,7 +10,8 @@ from hightide.checks.runner import Ending, Host
 from hightide.checks.speeds import ALL_GATHER, ALL_REDUCE, MATMUL, MEMORY, Spread, Standard, in_words
 from hightide.spec.performance import Performance
 from hightide.spec.slices import Naming, slices
-from hightide.state.record import Check, Record, Release, Verdict
+from hightide.state.checks import Check, Verdict
+from hightide.state.record import Record, Release
 from tests.rig import SLICE, config_of
 
 

@@ -8,7 +8,8 @@ from hightide.planning.workloads import units_of
 from hightide.spec.config import Config
 from hightide.spec.loading import as_data
 from hightide.spec.slices import Naming, slices
-from hightide.state.record import USER, Check, Release, Verdict
+from hightide.state.checks import Check, Verdict
+from hightide.state.record import USER, Release
 from hightide.windows.health import judge
 from hightide.workloads import supervision
 from hightide.workloads.attempts import Progress

@@ -15,7 +15,7 @@ from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 KIND = "device-count"
 SCRIPT = resources.files("hightide.checks").joinpath("count_devices.py").read_text()

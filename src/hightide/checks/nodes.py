@@ -8,7 +8,7 @@ from hightide.resources.fields import at
 from hightide.spec.config import digest
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.state.record import Event
+from hightide.state.windows import Event
 
 CORDON_ANNOTATION = "hightide/cordoned"
 

@@ -27,7 +27,9 @@ from hightide.spec.config import Config, digest
 from hightide.spec.pool import Pool
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.state.record import Check, Event, Record
+from hightide.state.checks import Check
+from hightide.state.record import Record
+from hightide.state.windows import Event
 
 _SPEED_MARK = "HIGHTIDE_SPEED "
 _ZONE = "topology.kubernetes.io/zone"

@@ -19,7 +19,7 @@ from hightide.resources.jobs import LONGEST_JOB_NAME
 from hightide.resources.pods import CONTAINER, indexed_job
 from hightide.spec.config import Config, fit
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 RESULT_MARK = "HIGHTIDE_RESULT "
 _TARGET_LABEL = "hightide/target"

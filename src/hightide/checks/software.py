@@ -25,7 +25,7 @@ from hightide.spec.pool import Pool
 from hightide.spec.slices import Slice
 from hightide.spec.software import Job
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 NO_OPERATOR = "KubeRay does not run in the sandbox"
 _REPLICA_LABELS = ("ray.io/worker-group-replica-name", "replicaIndex")

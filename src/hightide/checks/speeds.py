@@ -7,7 +7,7 @@ from typing import Self
 
 from hightide.spec.performance import Performance
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 
 @dataclass(frozen=True)

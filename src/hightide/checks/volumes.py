@@ -14,7 +14,7 @@ from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.storage import BucketVolume, DiskVolume, FilestoreVolume, Fio, Storage
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 _MIB = 1024 * 1024
 _VERIFIED = ["--name=check", "--direct=1", "--fallocate=none", "--end_fsync=1", "--group_reporting"]

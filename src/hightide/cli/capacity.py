@@ -33,7 +33,7 @@ def capacity(
     """Show when and where calendar mode has the pools' chips, and the command to book them. It buys nothing."""
     from hightide.reporting.capacity import find_capacity, question_of
     from hightide.spec.values import parse_time
-    from hightide.state.record import now
+    from hightide.state.stored import now
 
     try:
         earliest = None if after is None else parse_time(after)

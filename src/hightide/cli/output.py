@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from hightide.reporting.cost import Cost
     from hightide.reporting.summary import Summary
-    from hightide.state.record import Check
+    from hightide.state.checks import Check
 
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)

@@ -11,7 +11,8 @@ from hightide.sandbox.client import Sandbox
 from hightide.spec.addons import Checks
 from hightide.spec.config import Config
 from hightide.state.jobs import JobRecord
-from hightide.state.record import Record, now
+from hightide.state.record import Record
+from hightide.state.stored import now
 from hightide.workloads.commands import chosen_units
 from hightide.workloads.logs import JobLog
 

@@ -20,7 +20,8 @@ from hightide.session import Session, connect
 from hightide.spec.config import Config
 from hightide.spec.loading import Source, as_data, bundled, load
 from hightide.spec.values import Json
-from hightide.state.record import Record, now
+from hightide.state.record import Record
+from hightide.state.stored import now
 
 STAGING = timedelta(seconds=50)
 _LENGTH = timedelta(seconds=170)

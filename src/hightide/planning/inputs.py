@@ -8,7 +8,9 @@ from hightide.spec.cluster import MaintenanceExclusion
 from hightide.spec.config import Config
 from hightide.spec.maintenance import LONGEST_NO_UPGRADES, WINDOW_EXCLUSION
 from hightide.spec.slices import Naming, Slice, SubBlocks, slices
-from hightide.state.record import USER, Record, WindowRecord, now
+from hightide.state.record import USER, Record
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 
 
 def inputs_of(session: Session) -> GraphInputs:

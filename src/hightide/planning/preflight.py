@@ -9,7 +9,9 @@ from hightide.planning.inputs import graph_inputs
 from hightide.resources.graph import build_graph
 from hightide.session import Session
 from hightide.spec.slices import slices
-from hightide.state.record import Check, Record, WindowRecord
+from hightide.state.checks import Check
+from hightide.state.record import Record
+from hightide.state.windows import WindowRecord
 
 
 async def preflight_findings(

@@ -19,7 +19,8 @@ from hightide.session import Session
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
 from hightide.spec.secrets import is_hidden
-from hightide.state.record import USER, now
+from hightide.state.record import USER
+from hightide.state.stored import now
 
 
 def removed_from_config(session: Session, graph: Graph) -> list[Resource]:

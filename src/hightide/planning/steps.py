@@ -11,7 +11,7 @@ from hightide.spec.pool import Pool
 from hightide.spec.slices import Naming, Slice
 from hightide.spec.software import Job
 from hightide.spec.storage import Storage
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from hightide.state.jobs import Attempt, Ending, JobRecord
-from hightide.state.record import SILENT_AFTER, WindowRecord
+from hightide.state.windows import SILENT_AFTER, WindowRecord
 
 Use = Literal["training", "starting", "lost_progress", "idle", "not_measured"]
 

@@ -12,7 +12,7 @@ from hightide.reporting.status import read_status
 from hightide.session import Session
 from hightide.spec.problems import InputError
 from hightide.spec.values import ProjectId
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 
 
 class Listed(BaseModel):

@@ -12,7 +12,7 @@ from hightide.spec.pool import Pool
 from hightide.spec.prices import LIST_CURRENCY, Price, PriceList, Tariff, money
 from hightide.spec.values import format_duration
 from hightide.spec.window import EARLY_ENDS
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 from hightide.windows.bill import HOUR, tariffs_for, total
 
 HEADER = ("Pool", "Chips", "Capacity", "A chip-hour", "An hour")

@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from hightide.spec.prices import money
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import WindowRecord
 from hightide.windows.bill import estimate
 from hightide.windows.words import in_utc
 

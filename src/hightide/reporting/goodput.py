@@ -8,7 +8,7 @@ from itertools import pairwise
 from pydantic import BaseModel
 
 from hightide.reporting.attempts import JobLedger, Use
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 from hightide.windows.spans import USABLE, Span
 
 USES: dict[Use, str] = {

@@ -8,7 +8,7 @@ from itertools import dropwhile, groupby
 
 from pydantic import BaseModel
 
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 from hightide.windows.bill import has_prices, total
 from hightide.windows.spans import CAUSES, USABLE, Span
 

@@ -13,7 +13,7 @@ from hightide.cloud.errors import CloudError, Denied
 from hightide.planning.workloads import Unit
 from hightide.session import Session
 from hightide.state.jobs import JobRecord, JobState
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.windows.committing import as_recorded
 from hightide.windows.words import some
 from hightide.workloads.commands import chosen_units

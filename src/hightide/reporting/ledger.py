@@ -13,8 +13,10 @@ from hightide.reporting.sources import RanOn, ran_on
 from hightide.session import Session
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
+from hightide.state.checks import Check
 from hightide.state.jobs import JobRecord
-from hightide.state.record import Check, EarlyEnd, WindowRecord, now
+from hightide.state.stored import now
+from hightide.state.windows import EarlyEnd, WindowRecord
 from hightide.windows.bill import has_prices, priced_spans, total
 from hightide.windows.spans import CAUSES, UNSEEN, USABLE, Span, counted_until
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from hightide.spec.maintenance import falls_between
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import WindowRecord
 from hightide.windows.health import Facts, Health, hold_at, limit_at
 from hightide.windows.maintenance import inside
 from hightide.windows.words import in_utc, some

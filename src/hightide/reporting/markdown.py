@@ -7,7 +7,7 @@ from hightide.reporting import cost, ledger_text
 from hightide.reporting.ledger import Report
 from hightide.reporting.status import Status
 from hightide.reporting.summary import Schedule, Summary, figures
-from hightide.state.record import now
+from hightide.state.stored import now
 
 
 def plain(text: object) -> str:

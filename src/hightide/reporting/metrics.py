@@ -12,7 +12,8 @@ from hightide.reporting.maintenance import next_in_window
 from hightide.reporting.readings import Reading, Snapshot
 from hightide.reporting.slices import UNKNOWN
 from hightide.state.jobs import JobState
-from hightide.state.record import WindowRecord, WindowState, now
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord, WindowState
 from hightide.windows.spans import CAUSES
 
 # All are gauges: the ledger can move time from one cause to another, so even chip-seconds may fall.

@@ -14,7 +14,10 @@ from hightide.resources.node_pool import NodePool, carries_accelerators, gke_fau
 from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.state.record import CLUSTER, Check, Record, WindowRecord, now
+from hightide.state.checks import Check
+from hightide.state.record import CLUSTER, Record
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from hightide.windows import facts, observe
 from hightide.windows.health import Facts, Health, all_fail_alike, judge
 

@@ -17,7 +17,9 @@ from hightide.resources.cluster import Cluster
 from hightide.session import Session
 from hightide.spec.config import Config
 from hightide.spec.problems import InputError
-from hightide.state.record import Record, WindowRecord, now
+from hightide.state.record import Record
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 
 log = logging.getLogger("hightide")
 

@@ -9,7 +9,9 @@ from hightide.reporting.maintenance import next_in_maintenance, next_on_nodes
 from hightide.resources.fields import at
 from hightide.spec.problems import option
 from hightide.spec.values import Json
-from hightide.state.record import SILENT_AFTER, Verdict, WindowRecord, now
+from hightide.state.checks import Verdict
+from hightide.state.stored import now
+from hightide.state.windows import SILENT_AFTER, WindowRecord
 from hightide.windows.health import STARTING_STATES, Health
 from hightide.windows.upkeep import is_budget_spent, repair_time, would_new_nodes_help
 from hightide.windows.words import in_utc

@@ -34,8 +34,11 @@ from hightide.spec.secrets import masked
 from hightide.spec.slices import Slice, slices
 from hightide.spec.software import Job
 from hightide.spec.values import Json
-from hightide.state.record import CLUSTER, Check, WindowRecord, now
+from hightide.state.checks import Check
+from hightide.state.record import CLUSTER
 from hightide.state.store import has_cluster
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from hightide.windows.alerts import SLOW_AFTER
 from hightide.windows.commands import following
 from hightide.windows.committing import as_recorded

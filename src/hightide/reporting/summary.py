@@ -14,7 +14,7 @@ from hightide.resources.inventory import KINDS
 from hightide.resources.loop import Outcome
 from hightide.resources.volumes import StaticVolume
 from hightide.session import Session
-from hightide.state.record import Check
+from hightide.state.checks import Check
 from hightide.windows.facts import read_health
 from hightide.windows.health import Health
 from hightide.windows.words import some

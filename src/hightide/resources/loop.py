@@ -29,7 +29,7 @@ from hightide.resources.deletions import is_being_deleted
 from hightide.resources.losses import Loss, listed
 from hightide.spec.problems import option
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 TRANSIENT_ERRORS_IN_A_ROW = 8
 BLOCKED_MINUTES = 8

@@ -6,7 +6,8 @@ from datetime import datetime
 from hightide.spec.config import Config
 from hightide.spec.loading import frozen_name
 from hightide.spec.slices import Naming, slices
-from hightide.state.record import CLUSTER, USER, Event, Record, Recurrence, Terms, WindowRecord
+from hightide.state.record import CLUSTER, USER, Record
+from hightide.state.windows import Event, Recurrence, Terms, WindowRecord
 
 Frozen = Callable[[str], Config | None]
 """Reads a frozen configuration by its name."""

@@ -18,7 +18,9 @@ from hightide.spec.loading import as_frozen, from_frozen, frozen_name
 from hightide.spec.model import STORED
 from hightide.state.lock import LEASE_SECONDS, SHORTEST_LEASE_SECONDS, Lock
 from hightide.state.migrations import Frozen, migrate
-from hightide.state.record import CLUSTER, FORMAT, Record, WindowRecord, now
+from hightide.state.record import CLUSTER, FORMAT, Record
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 
 log = logging.getLogger("hightide")
 

@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from hightide.state.maintenance import Maintenance
-from hightide.state.record import CLUSTER, SILENT_AFTER, EarlyEnd, Event, Meter, Record, SliceState, Tries, WindowRecord
+from hightide.state.record import CLUSTER, Record
+from hightide.state.windows import SILENT_AFTER, EarlyEnd, Event, Meter, SliceState, Tries, WindowRecord
 from hightide.windows.booking import finish, reopen
 from hightide.windows.cap import set_deadline
 

@@ -7,7 +7,8 @@ from hightide.cloud.errors import Refused
 from hightide.spec.prices import money
 from hightide.spec.problems import option
 from hightide.spec.window import NOW, Window, occurrences
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import WindowRecord
 from hightide.windows.bill import estimate, take_tariffs
 from hightide.windows.booking import occurrence
 from hightide.windows.cap import read_meter

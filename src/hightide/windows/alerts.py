@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 from hightide.windows.actions import Action, Alert, Note
 from hightide.windows.health import Health, all_fail_alike
 from hightide.windows.idle import idle_too_long

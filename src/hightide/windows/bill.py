@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hightide.spec.config import Config
 from hightide.spec.fallback import Source
 from hightide.spec.prices import Price, PriceList, Tariff
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 from hightide.windows.spans import Span, spans_of
 
 HOUR = timedelta(hours=1)

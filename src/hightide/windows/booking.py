@@ -7,7 +7,8 @@ from itertools import islice
 from hightide.spec.config import digest
 from hightide.spec.slices import UNCHOSEN
 from hightide.spec.window import occurrences
-from hightide.state.record import USER, Event, Record, Recurrence, WindowRecord, WindowState
+from hightide.state.record import USER, Record
+from hightide.state.windows import Event, Recurrence, WindowRecord, WindowState
 from hightide.windows.cap import read_meter, set_deadline
 
 FINISHED_WINDOWS_KEPT = 60

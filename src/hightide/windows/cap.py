@@ -12,7 +12,7 @@ from hightide.cloud.errors import Refused
 from hightide.spec.fallback import Source
 from hightide.spec.prices import money
 from hightide.spec.window import TIME_TO_DELETE
-from hightide.state.record import SILENT_AFTER, Meter, WindowRecord
+from hightide.state.windows import SILENT_AFTER, Meter, WindowRecord
 from hightide.windows.bill import HOUR, estimate, source_at, tariffs_of
 from hightide.windows.spans import NO_MACHINES
 

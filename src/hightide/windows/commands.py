@@ -12,7 +12,8 @@ from hightide.spec.reservations import ReservationPath
 from hightide.spec.rules.costs import early_end_rules
 from hightide.spec.slices import Naming, slices
 from hightide.spec.window import NOW, Window
-from hightide.state.record import CLUSTER, USER, Event, Record, WindowRecord
+from hightide.state.record import CLUSTER, USER, Record
+from hightide.state.windows import Event, WindowRecord
 from hightide.windows.bill import take_tariffs, tariffs_for
 from hightide.windows.booking import finish, settle
 from hightide.windows.cap import read_meter, refuse_beyond_cap

@@ -10,8 +10,10 @@ from hightide.cloud.errors import CloudError, HightideError, NotFound, Refused
 from hightide.session import Session
 from hightide.spec.problems import InputError
 from hightide.spec.reservations import ReservationPath
-from hightide.state.record import Record, WindowRecord, now
+from hightide.state.record import Record
 from hightide.state.store import applied_config, has_cluster
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from hightide.windows import commands
 from hightide.windows.booking import settle
 from hightide.windows.commands import following, window_for_up

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from hightide.state.maintenance import Announcement
-from hightide.state.record import CLUSTER, USER, Record, WindowRecord
+from hightide.state.record import CLUSTER, USER, Record
+from hightide.state.windows import WindowRecord
 from hightide.windows import early
 from hightide.windows.actions import (
     OPENING,

@@ -9,7 +9,8 @@ from hightide.planning.workloads import Unit
 from hightide.spec.prices import money
 from hightide.spec.values import format_duration
 from hightide.state.jobs import JobRecord
-from hightide.state.record import SILENT_AFTER, EarlyEnd, Reason, Record, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import SILENT_AFTER, EarlyEnd, Reason, WindowRecord
 from hightide.windows import cap
 from hightide.windows.actions import OPENING, Action, Alert, EndEarly, Note, ReadMeter, job_states
 from hightide.windows.health import Health

@@ -16,7 +16,7 @@ from hightide.resources.node_pool import NodePool, gke_fault, is_preemptible, zo
 from hightide.session import Session
 from hightide.spec.slices import Slice, alternatives
 from hightide.spec.values import Json
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.windows.capacity import Capacity
 from hightide.windows.health import Facts, Health, judge, with_choice
 from hightide.windows.observe import in_time, read_pools

@@ -19,7 +19,9 @@ from hightide.session import Session
 from hightide.spec.fallback import Source
 from hightide.spec.slices import Slice, alternatives, on_source
 from hightide.spec.values import Json
-from hightide.state.record import Choice, Record, now
+from hightide.state.record import Record
+from hightide.state.stored import now
+from hightide.state.windows import Choice
 from hightide.windows import flex_start
 from hightide.windows.capacity import PATIENCE_MINUTES, Capacity
 from hightide.windows.facts import maintenance_of

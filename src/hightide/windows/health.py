@@ -6,8 +6,9 @@ from typing import Literal
 
 from hightide.spec.fallback import Source
 from hightide.spec.maintenance import LONGEST_MAINTENANCE
+from hightide.state.checks import Verdict
 from hightide.state.maintenance import Maintenance
-from hightide.state.record import Choice, Event, Verdict
+from hightide.state.windows import Choice, Event
 from hightide.windows.words import in_utc
 
 NOT_THE_NODES = ("image", "job", "mount", "queue", "admission", "unschedulable", "logs")

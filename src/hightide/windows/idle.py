@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from hightide.state.jobs import Idle
-from hightide.state.record import SILENT_AFTER, WindowRecord
+from hightide.state.windows import SILENT_AFTER, WindowRecord
 
 SPANS_KEPT = 100
 

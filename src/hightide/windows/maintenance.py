@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 
 from hightide.spec.maintenance import falls_between
 from hightide.state.maintenance import Announcement, Maintenance
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import WindowRecord
 from hightide.windows.actions import OPENING, Action, Alert, Note, NoteMaintenance
 from hightide.windows.health import Health, hold_at
 from hightide.windows.words import in_utc, some

@@ -19,7 +19,8 @@ from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 from hightide.state.maintenance import Announcement
-from hightide.state.record import CLUSTER, WindowRecord
+from hightide.state.record import CLUSTER
+from hightide.state.windows import WindowRecord
 
 T = TypeVar("T")
 log = logging.getLogger("hightide")

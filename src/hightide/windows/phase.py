@@ -17,7 +17,9 @@ from hightide.session import Session
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
 from hightide.state.maintenance import Announcement
-from hightide.state.record import CLUSTER, Record, WindowRecord, now
+from hightide.state.record import CLUSTER, Record
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from hightide.windows import facts, observe, turns, usage
 from hightide.windows.actions import Action, Alert
 from hightide.windows.booking import settle

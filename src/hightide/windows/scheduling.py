@@ -13,7 +13,8 @@ from hightide.spec.model import unknown
 from hightide.spec.problems import InputError, option
 from hightide.spec.slices import Naming, slices
 from hightide.spec.window import NOW, Window, occurrences
-from hightide.state.record import CLUSTER, USER, Record, Recurrence, Terms, WindowRecord
+from hightide.state.record import CLUSTER, USER, Record
+from hightide.state.windows import Recurrence, Terms, WindowRecord
 from hightide.windows import again
 from hightide.windows.bill import take_tariffs, tariffs_for
 from hightide.windows.booking import (

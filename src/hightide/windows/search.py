@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from hightide.spec.fallback import Source
-from hightide.state.record import Choice, Record
+from hightide.state.record import Record
+from hightide.state.windows import Choice
 
 RESUMED_WITHIN = timedelta(hours=1)
 """A search that was left for longer than this after its wait starts at the top again."""

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from hightide.spec.window import NOW
-from hightide.state.record import SILENT_AFTER, Event, WindowRecord
+from hightide.state.windows import SILENT_AFTER, Event, WindowRecord
 
 USABLE = {"usable": "usable", "unchecked": "in use, not checked"}
 CAUSES = {

@@ -4,7 +4,7 @@ from hightide.spec.config import Config
 from hightide.spec.loading import as_data, frozen_name, name_of_data
 from hightide.spec.values import format_duration
 from hightide.spec.window import FORMER_GRACE, Window
-from hightide.state.record import Terms, WindowRecord
+from hightide.state.windows import Terms, WindowRecord
 
 
 def has_terms(window: WindowRecord, settings: Window) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from hightide.state.record import SILENT_AFTER, Event, Record, SliceState, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import SILENT_AFTER, Event, SliceState, WindowRecord
 from hightide.windows.actions import Action, Check, Fill, Mark, Note, Repair, Withdraw
 from hightide.windows.health import NOT_THE_NODES, STARTING_STATES, Health, all_fail_alike
 

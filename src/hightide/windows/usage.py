@@ -10,7 +10,7 @@ from hightide.planning.inputs import slices_of
 from hightide.planning.workloads import units_of
 from hightide.session import Session
 from hightide.spec.slices import Slice
-from hightide.state.record import WindowRecord
+from hightide.state.windows import WindowRecord
 from hightide.windows.early import Work
 from hightide.windows.observe import in_time
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from hightide.state.jobs import Attempt, Ending, JobRecord
-from hightide.state.record import SILENT_AFTER
+from hightide.state.windows import SILENT_AFTER
 
 STEPS_KEPT = 16
 ATTEMPTS_KEPT = 500

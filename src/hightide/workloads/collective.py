@@ -19,8 +19,10 @@ from hightide.session import Session
 from hightide.spec.config import Config, digest
 from hightide.spec.software import Job
 from hightide.spec.values import Json
+from hightide.state.checks import Check
 from hightide.state.jobs import Collective, JobRecord
-from hightide.state.record import Check, Record, now
+from hightide.state.record import Record
+from hightide.state.stored import now
 from hightide.workloads.first_start import is_checking
 
 KIND = "collective"

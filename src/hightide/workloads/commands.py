@@ -10,7 +10,8 @@ from hightide.planning.workloads import Unit
 from hightide.session import Session
 from hightide.spec.model import unknown
 from hightide.spec.problems import InputError
-from hightide.state.record import Record, now
+from hightide.state.record import Record
+from hightide.state.stored import now
 from hightide.windows.committing import as_recorded
 from hightide.windows.words import in_utc
 from hightide.workloads import supervision

@@ -12,7 +12,8 @@ from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, HightideError, Transient
 from hightide.session import Session
 from hightide.state.jobs import JobAlert
-from hightide.state.record import CLUSTER, Record, now
+from hightide.state.record import CLUSTER, Record
+from hightide.state.stored import now
 from hightide.windows import facts, observe
 from hightide.windows.idle import note_idle
 from hightide.windows.phase import LOOK_SECONDS, NothingToDo, WindowRun

@@ -21,7 +21,7 @@ from hightide.resources.pods import CONTAINER
 from hightide.session import Session
 from hightide.spec.problems import InputError, option
 from hightide.spec.values import Json
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.workloads.observe import host_pod, read_unit
 from hightide.workloads.progress import timed_lines
 from hightide.workloads.supervisor import conceal_secrets

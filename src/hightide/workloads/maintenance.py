@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from hightide.planning.workloads import Unit
 from hightide.spec.maintenance import LONGEST_MAINTENANCE
 from hightide.state.jobs import JobRecord
-from hightide.state.record import SILENT_AFTER, WindowRecord
+from hightide.state.windows import SILENT_AFTER, WindowRecord
 from hightide.windows.health import hold_at
 from hightide.windows.words import in_utc
 from hightide.workloads.seen import Live, Look

@@ -14,7 +14,8 @@ from hightide.planning.workloads import Unit
 from hightide.resources.losses import full_name
 from hightide.session import Session
 from hightide.spec.values import Json
-from hightide.state.record import WindowRecord, now
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from hightide.windows.observe import in_time
 from hightide.workloads.maintenance import notices, stop_time
 

@@ -19,7 +19,7 @@ from hightide.session import Session
 from hightide.spec.checkpoints import checkpoint_folder
 from hightide.spec.values import Json
 from hightide.state.jobs import JobRecord
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.windows import facts, observe
 from hightide.workloads.attempts import Progress
 from hightide.workloads.progress import latest_checkpoint, read_steps, why_it_gave_up

@@ -16,7 +16,8 @@ from hightide.spec.problems import InputError
 from hightide.spec.slices import Slice
 from hightide.spec.software import Job
 from hightide.spec.values import Json
-from hightide.state.record import Check, Record, Verdict
+from hightide.state.checks import Check, Verdict
+from hightide.state.record import Record
 from hightide.workloads.start import start_job
 
 

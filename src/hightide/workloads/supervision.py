@@ -9,7 +9,8 @@ from typing import Literal
 
 from hightide.planning.workloads import Unit
 from hightide.state.jobs import Ending, JobAlert, JobRecord, JobState
-from hightide.state.record import Record, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import WindowRecord
 from hightide.windows.actions import OPENING
 from hightide.windows.health import NOT_THE_NODES
 from hightide.windows.words import some

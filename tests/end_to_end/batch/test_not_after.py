@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from hightide.flows.batch import batch as flow
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.sandbox.batch.jobs import NEVER, PROJECT, creations, follow, job, request
 
 

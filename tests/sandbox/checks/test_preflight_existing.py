@@ -7,7 +7,7 @@ import pytest
 
 from hightide.sandbox.kubernetes.rights import CALLER
 from hightide.spec.slices import Naming, slices
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests import rig as flows
 from tests.sandbox.checks.test_preflight import BUCKET, CPU, LUSTRE, Rig, only
 from tests.sandbox.emulator.rest import (

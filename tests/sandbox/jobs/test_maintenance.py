@@ -6,7 +6,7 @@ import pytest
 
 from hightide.reporting.ledger import ledger_of
 from hightide.reporting.ledger_text import total_rows
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import eventually, record_of
 from tests.sandbox.jobs import rig
 from tests.sandbox.jobs.rig import JOB, PER_SLICE, becomes, jobset_of, pods_of, tell, training, trains

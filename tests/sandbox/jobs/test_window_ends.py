@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from hightide.state.record import now
+from hightide.state.stored import now
 from tests.rig import CPU, down, eventually, kubernetes_of, start_pod, up
 from tests.sandbox.jobs import rig
 from tests.sandbox.jobs.rig import COMMAND, JOB, becomes, jobset_of, tell, training

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hightide.reporting.metrics import SnapshotCollector
-from hightide.state.record import now
+from hightide.state.stored import now
 
 PROJECT = "example-project"
 

@@ -12,7 +12,8 @@ import yaml
 from hightide.reporting.ledger import ledger_of
 from hightide.reporting.metrics import HELP
 from hightide.reporting.readings import JobReading, PoolReading, Reading, Snapshot, current_windows
-from hightide.state.record import EarlyEnd, Event, Record, Terms, WindowRecord
+from hightide.state.record import Record
+from hightide.state.windows import EarlyEnd, Event, Terms, WindowRecord
 from tests.rig import REPOSITORY
 from tests.sandbox.metrics.rig import PROJECT, exposition, parsed, promtool, values
 

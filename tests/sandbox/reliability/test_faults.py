@@ -12,7 +12,8 @@ from google.cloud.storage.exceptions import DataCorruption
 from hightide.cloud import errors
 from hightide.flows.up import provision
 from hightide.planning.bring_up import google_cloud_only, plan_opening
-from hightide.state.record import WindowRecord, now
+from hightide.state.stored import now
+from hightide.state.windows import WindowRecord
 from tests import rig
 from tests.sandbox.reliability.harness import (
     CONFIGURATIONS,

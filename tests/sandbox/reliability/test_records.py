@@ -12,8 +12,9 @@ from hightide.resources.fields import differences
 from hightide.resources.graph import build_graph
 from hightide.resources.inventory import as_created, from_created
 from hightide.spec.config import Config
-from hightide.state.record import FORMAT, now
+from hightide.state.record import FORMAT
 from hightide.state.store import NewerRecord, parse_record
+from hightide.state.stored import now
 from tests import rig
 from tests.sandbox.reliability.harness import COMMANDS, Wire, empty, finish
 

@@ -9,7 +9,7 @@ from hightide.cloud.errors import Invalid
 from hightide.flows.schedule import staging_warnings
 from hightide.resources.filestore import Filestore
 from hightide.resources.graph import GraphInputs, build_graph
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.windows.scheduling import Occasion, draft
 from tests import rig
 from tests.sandbox.emulator.rest import NEVER

@@ -11,7 +11,7 @@ from hightide.flows.stage import stage_window
 from hightide.flows.watch import look, repair, watch_until_drain
 from hightide.planning.changes import find_changes
 from hightide.resources.pods import DRAIN_ANNOTATION
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.windows import commands
 from hightide.windows.committing import as_up_would, commit, occasions
 from hightide.windows.observe import pool_labels

@@ -9,7 +9,7 @@ from hightide.cloud.errors import HightideError, Refused
 from hightide.spec.problems import InputError
 from hightide.spec.window import Window
 from hightide.spec.window import occurrences as times_of
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.windows.phase import WindowRun
 from hightide.windows.scheduling import Occasion, draft
 from hightide.windows.timetable import timetable

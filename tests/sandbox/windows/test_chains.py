@@ -9,7 +9,7 @@ import pytest
 from hightide.cloud.errors import NotFound
 from hightide.flows.preflight import repeat_preflight
 from hightide.spec.loading import Source, as_data, load
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.tasks.preflight import preflight_summary
 from hightide.windows.committing import for_next_window
 from tests.rig import config_of, must_be_up, session_of, status

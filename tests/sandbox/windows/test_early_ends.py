@@ -9,7 +9,7 @@ import pytest
 from hightide.cloud.errors import Refused
 from hightide.reporting.ledger import ledger_of
 from hightide.reporting.status import read_status
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.windows.phase import WindowRun
 from hightide.windows.usage import read_work
 from tests.rig import SLICE, config_of, eventually, kubernetes_of, session_of, start_pod

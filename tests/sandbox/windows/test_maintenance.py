@@ -11,7 +11,7 @@ from hightide.flows.closing import give_notice_or_evict
 from hightide.reporting.metrics import _of_window
 from hightide.resources.graceful_termination import CONFIG_MAP, FILE
 from hightide.spec.reservations import ReservationPath
-from hightide.state.record import now
+from hightide.state.stored import now
 from hightide.workloads.keeper import Keeper
 from tests.rig import config_of, eventually, kubernetes_of, must_be_up, plan, session_of, start_pod, status
 from tests.sandbox.windows.rig import ONE, Window, accelerator_nodes, is_running, notice_of, opened, window_config

@@ -3,7 +3,9 @@
 from datetime import UTC, datetime, timedelta
 
 from hightide.spec.config import Config
-from hightide.state.record import CLUSTER, Check, Event, Record, Release, Verdict
+from hightide.state.checks import Check, Verdict
+from hightide.state.record import CLUSTER, Record, Release
+from hightide.state.windows import Event
 from hightide.windows import turns
 from hightide.windows.decide import Observed
 from hightide.windows.health import Facts

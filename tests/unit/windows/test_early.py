@@ -8,7 +8,8 @@ from hightide.reporting.ends import notes_on_ends
 from hightide.spec.fallback import Source
 from hightide.spec.slices import Naming, slices
 from hightide.state.jobs import JobAlert, JobRecord
-from hightide.state.record import Choice, Record
+from hightide.state.record import Record
+from hightide.state.windows import Choice
 from hightide.windows import commands, turns
 from hightide.windows.bill import estimate
 from hightide.windows.booking import finish

@@ -1,6 +1,6 @@
 import pytest
 
-from hightide.state.record import Event
+from hightide.state.windows import Event
 from hightide.windows.health import judge
 from tests.unit.windows.records import at, facts, verdict
 

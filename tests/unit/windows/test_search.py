@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hightide.spec.fallback import Source
-from hightide.state.record import Choice
+from hightide.state.windows import Choice
 from hightide.windows.search import Ask, Search
 from tests.unit.windows.records import FIRST, at, carry_out, facts, look, opened, told, verdict
 

@@ -3,7 +3,7 @@
 from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import unverified
 from hightide.cloud.errors import HightideError
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 _GKE = "container-engine-robot"
 _COMPUTE = "compute-system"

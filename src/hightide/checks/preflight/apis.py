@@ -7,7 +7,7 @@ from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import HightideError
 from hightide.resources.fields import last_part
 from hightide.spec.secrets import references
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 
 def needed(context: PreflightContext) -> list[str]:

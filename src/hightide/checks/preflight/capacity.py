@@ -11,7 +11,7 @@ from hightide.spec import hardware
 from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Slice
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 
 def _within(path: ReservationPath | None, place: ReservationPath) -> bool:

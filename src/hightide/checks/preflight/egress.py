@@ -22,7 +22,7 @@ from hightide.resources.nccl_plugins import DRA_DRIVER
 from hightide.resources.network_software import DRA_DRIVER_IMAGE
 from hightide.spec.addons import Checks
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 _TIMEOUT_SECONDS = 5
 _GOOGLES = (".pkg.dev", ".gcr.io")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from hightide.checks.preflight.context import PreflightContext
 from hightide.checks.preflight.findings import finding
 from hightide.spec.slices import Slice, alternatives
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 RunTopics = Callable[[PreflightContext, Collection[str]], Awaitable[list[Check]]]
 

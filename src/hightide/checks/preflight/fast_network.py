@@ -27,7 +27,7 @@ from hightide.resources.queues import has_queues
 from hightide.spec.config import Config
 from hightide.spec.pool import Pool
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 _GO_WITHOUT = "set `fast_network: false` to go without the extra NICs"
 _DRIVER = "NVIDIA's DRA driver, 25.8 or later"

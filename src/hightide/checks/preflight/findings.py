@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Mapping
 
 from hightide.cloud.errors import HightideError
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 Value = int | str | None
 

@@ -11,7 +11,7 @@ from hightide.resources.fields import at, last_part
 from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 _APPROVED = ("APPROVED", "COMMITTED", "PROCURING", "PROVISIONING", "FULFILLED")
 _UNCERTAIN = ("PENDING_APPROVAL", "PENDING_AMENDMENT_APPROVAL", "FAILED_PARTIALLY_FULFILLED")

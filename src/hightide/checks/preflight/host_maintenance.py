@@ -15,7 +15,8 @@ from hightide.resources.graceful_termination import CONFIG_MAP, FILE, SETTING, s
 from hightide.spec.maintenance import falls_between
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.values import Json
-from hightide.state.record import Check, now
+from hightide.state.checks import Check
+from hightide.state.stored import now
 
 NODES, GRACEFUL_TERMINATION = "nodes", "graceful termination"
 WITHOUT_A_WINDOW = timedelta(days=7)

@@ -6,7 +6,7 @@ from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Denied
 from hightide.resources.base import OWNER_LABEL, Resource
 from hightide.resources.bucket import StateBucket
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 _FREE = "free or ours"
 _OTHERS = "someone else's"

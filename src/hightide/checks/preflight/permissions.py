@@ -17,7 +17,7 @@ from hightide.resources.inventory import KINDS
 from hightide.resources.permissions import KUBERNETES, PROJECT, Need
 from hightide.resources.service_account import account_path
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 _PER_CALL = 100
 

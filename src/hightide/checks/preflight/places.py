@@ -6,7 +6,7 @@ from hightide.cloud.apis import compute
 from hightide.resources.fields import at
 from hightide.spec.system_pool import nodes_needed, system_pool
 from hightide.spec.zones import is_ai_zone, needs_ordinary_zone, parent_zone
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 _NO_CPUS = "an AI zone is not expected to have on-demand CPU machines"
 

@@ -8,7 +8,7 @@ from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import Denied
 from hightide.resources.fields import at
 from hightide.spec.values import Json, region_of
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 _SERVICE_PRODUCERS = "under:organizations/433637338589"
 _DOMAINS = "iam.allowedPolicyMemberDomains"

@@ -10,7 +10,7 @@ from hightide.resources.node_request import node_pool_request
 from hightide.spec.pool import Pool
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 _COUNTED = {"NETWORKS": "network", "SUBNETWORKS": "subnetwork", "FIREWALLS": "firewall", "ROUTERS": "router"}
 _CPUS = {"e2": "CPUS", "n1": "CPUS"} | {one: f"{one.upper()}_CPUS" for one in ("n2", "n2d", "c2", "c2d", "c3")}

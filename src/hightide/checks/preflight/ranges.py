@@ -12,7 +12,7 @@ from hightide.resources.compute import network_path
 from hightide.resources.fields import last_part
 from hightide.spec.network import overlap, pod_addresses_per_node, usable_addresses
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 
 async def check(context: PreflightContext) -> list[Check]:

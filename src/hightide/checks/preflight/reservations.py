@@ -17,7 +17,7 @@ from hightide.spec.pool import Pool
 from hightide.spec.reservations import ReservationPath
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 
 async def check(context: PreflightContext) -> list[Check]:

@@ -28,7 +28,7 @@ from hightide.cloud.cloud import Cloud
 from hightide.resources.graph import Graph
 from hightide.spec.config import Config
 from hightide.spec.slices import Slice
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 TOPICS: dict[str, Callable[[PreflightContext], Awaitable[list[Check]]]] = {
     "api": apis.check,

@@ -6,7 +6,7 @@ from hightide.cloud.cloud import in_thread
 from hightide.cloud.errors import CloudError, Transient
 from hightide.cloud.secrets import read_secret
 from hightide.spec.secrets import references
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 
 async def check(context: PreflightContext) -> list[Check]:

@@ -8,7 +8,7 @@ from hightide.resources.fields import at, last_part
 from hightide.spec.hardware import ACCELERATOR_TYPES
 from hightide.spec.pool import Pool
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 
 def compare(target: str, seen: Json, pool: Pool) -> Iterator[Check]:

@@ -11,7 +11,7 @@ from hightide.resources.fields import at
 from hightide.spec.config import Config
 from hightide.spec.problems import option
 from hightide.spec.storage import BucketVolume
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 _NO_CHANNEL = (
     "GKE refuses new customers a cluster without a channel, and ends the option for all in June 2027; "

@@ -17,7 +17,7 @@ from hightide.spec.config import Config
 from hightide.spec.network import pod_addresses_per_node, usable_addresses
 from hightide.spec.slices import Slice
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 _SMALLEST_RANGE = 24
 

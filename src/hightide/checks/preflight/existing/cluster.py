@@ -11,7 +11,7 @@ from hightide.resources.existing_cluster import CREATED_HERE, ExistingCluster, w
 from hightide.resources.kubernetes_object import manifest
 from hightide.resources.losses import UNFINISHED
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 
 async def check(context: PreflightContext) -> list[Check]:

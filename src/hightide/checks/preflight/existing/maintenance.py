@@ -9,7 +9,8 @@ from hightide.resources.fields import at
 from hightide.spec.config import Config
 from hightide.spec.maintenance import LONGEST_NO_UPGRADES, MOST_EXCLUSIONS, Span
 from hightide.spec.values import Json
-from hightide.state.record import Check, now
+from hightide.state.checks import Check
+from hightide.state.stored import now
 
 _STOP_NODE_UPGRADES = ("NO_UPGRADES", "NO_MINOR_OR_NODE_UPGRADES")
 

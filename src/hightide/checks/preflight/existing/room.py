@@ -12,7 +12,7 @@ from hightide.resources.fields import at
 from hightide.spec.config import Config
 from hightide.spec.system_pool import system_pool
 from hightide.spec.values import Json
-from hightide.state.record import Check
+from hightide.state.checks import Check
 
 _GIB = 2**30
 

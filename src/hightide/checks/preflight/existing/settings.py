@@ -9,7 +9,7 @@ from hightide.resources.fields import at, last_part
 from hightide.spec.config import Config
 from hightide.spec.projects import workload_pool
 from hightide.spec.values import Json
-from hightide.state.record import Check, CheckStatus
+from hightide.state.checks import Check, CheckStatus
 
 # An add-on's field in the API, and its name in gcloud.
 _RAY = "rayOperatorConfig", "RayOperator"
