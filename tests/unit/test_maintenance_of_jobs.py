@@ -91,3 +91,11 @@ def test_the_notice_leaves_the_checkpoint_period_and_then_the_whole_grace_period
         {"ours": at(100), "theirs": at(100)},
         {},
     ]
+
+
+def test_a_job_that_ran_a_moment_ago_has_finished_though_kubernetes_has_collected_its_pods():
+    rig = Rig()
+    rig.look(59, first_pod())
+    rig.see("complete", has_lost_pods=True)
+    rig.look(60)
+    assert rig.job.state == "succeeded"

@@ -25,7 +25,7 @@ LONG_AGO = now() - timedelta(minutes=30)
         (-1, "dead", {}, "dead devices", True, "not re-created"),
         (-1, "dead", {}, "dead image", False, "not re-created"),
         (-1, "dead", {}, "dead cordon", False, "kubectl uncordon"),
-        (-1, "dead", {"repairs": {"train": 3}}, "dead nodes", False, "its 3 repairs are spent"),
+        (-1, "dead", {"repairs": {"train": 3}}, "dead nodes", False, "its repair budget of 3 is spent"),
         (-1, "dead", {"repairs": {"train": 1}}, "dead nodes", False, "(repair 2 of 3)"),
     ],
 )

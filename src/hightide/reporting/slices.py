@@ -123,7 +123,7 @@ def _in_a_window(health: Health, window: WindowRecord, is_alike: bool, now: date
     if not would_new_nodes_help(health, is_alike):
         return "It is not re-created, as new nodes would fail the same way. Fix the cause; its check is repeated."
     if is_budget_spent(window, health):
-        return f"Nothing: its {terms.budget} repairs are spent. `hightide repairs --resume` renews them."
+        return f"Nothing: its repair budget of {terms.budget} is spent. `hightide repairs --resume` renews them."
     due = repair_time(window, health, is_alike, speed) or now + terms.grace / speed
     is_spared_in_use = not (health.facts.is_multi_host and health.cause == "nodes")
     cost = (

@@ -52,7 +52,7 @@ def alerts(
         stopped = {health.name: health.reason for health in healths}
         advice = "Every slice fails the same way, so new nodes would not help. The check is repeated."
     else:
-        spent = f"its budget of {window.terms.budget} repairs is spent"
+        spent = f"its repair budget of {window.terms.budget} is spent"
         stopped = {health.name: spent for health in healths if is_budget_spent(window, health)}
         advice = "`hightide repairs --resume` renews the budget."
     if has_tried:

@@ -82,9 +82,14 @@ def _due(name: str, look: Look) -> str:
     return f"{name}: host maintenance is due at {in_utc(look.window.maintenance[name].start)}"
 
 
+def was_just_seen(job: JobRecord, look: Look) -> bool:
+    """Return whether its pods ran so short a time ago that no maintenance can have come and gone since."""
+    return job.has_open_attempt and look.now - job.attempts[-1].seen < SILENT_AFTER
+
+
 def may_have_passed_unseen(job: JobRecord, look: Look) -> bool:
     """Return whether an announced maintenance can have come and gone since anybody last looked at the job."""
-    if look.window is None or not job.has_open_attempt or look.now - job.attempts[-1].seen < SILENT_AFTER:
+    if look.window is None or not job.has_open_attempt or was_just_seen(job, look):
         return False
     known = (one for name, one in look.window.maintenance.items() if name in job.slices and not one.is_over)
     return any(job.attempts[-1].seen - LONGEST_MAINTENANCE < one.start <= look.now for one in known)

@@ -4,6 +4,7 @@
 any run or command may ask them, without the lock.
 """
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
@@ -42,6 +43,9 @@ def decide(record: Record, unit: Unit, seen: Seen, look: Look) -> JobRecord | No
         return job
     live = seen.live if seen.live and seen.live.launch == job.launch else None
     was_unseen = maintenance.may_have_passed_unseen(job, look)
+    if live and maintenance.was_just_seen(job, look):
+        # An eviction would have shown. Kubernetes itself deletes finished pods once a cluster has too many.
+        live = replace(live, has_lost_pods=False)
     attempts.follow(job, seen.progress, seen.checkpoint, look.now)
     if is_elsewhere and live and _is_doing_well(job, unit, live, seen, look):
         return job
@@ -225,7 +229,7 @@ def _loss_while_on(job: JobRecord, unit: Unit, live: Live | None, look: Look, is
         return placement.loss_of(job, unit, look)
     are_there = all(name in look.healths and look.healths[name].facts.pool == "there" for name in job.slices)
     is_intact = (live.phase == "running" or are_there) and not (live.is_disrupted or is_elsewhere)
-    # Finished pods stay as long as their nodes. It is all that shows of an eviction that nobody saw.
+    # Missing pods are all that shows of an eviction that nobody saw.
     was_evicted = live.has_lost_pods and unit.needs_checked_nodes and look.window is not None
     loss = placement.loss_of(job, unit, look, only_of_nodes=True, is_intact=is_intact)
     return loss or "its pods were deleted, so it may have exited with 0 on their SIGTERM" * was_evicted
