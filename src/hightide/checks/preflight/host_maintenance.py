@@ -29,11 +29,12 @@ async def check(context: PreflightContext) -> list[Check]:
         for (whole, zone), used in reservations_of(context.slices).items()
     }
     reads_kubernetes = not context.cloud_only and any(pool.resource for pool in context.config.pools)
-    if reads_kubernetes and (cluster := await context.live_cluster()):
+    cluster = await context.live_cluster() if reads_kubernetes else None
+    if cluster:
         looks[GRACEFUL_TERMINATION] = _graceful_termination(context, cluster)
-        if await context.our_pools:
-            looks[NODES] = _of_nodes(context)
-    return await each(looks)
+    found = await each(looks)
+    # Not at the same time, or both would look up the cluster's endpoint.
+    return found + await each({NODES: _of_nodes(context)} if cluster and await context.our_pools else {})
 
 
 def _period(context: PreflightContext) -> tuple[datetime, datetime]:
