@@ -85,8 +85,10 @@ class Reader:
 
 
 @pytest.fixture
-def read(home, installed_programs, prefect):
+def read(home, installed_programs, prefect, monkeypatch):
     """Opens a page. As on a reader's machine, no sandbox runs until one of its commands starts one."""
+    # A test that ran the command line in this process has silenced Prefect's log.
+    monkeypatch.delenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", raising=False)
 
     def stop_sandbox():
         if sandbox := client.running(home):

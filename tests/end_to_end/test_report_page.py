@@ -34,6 +34,7 @@ def markup():
             ledger({"a": []}, state="scheduled", now=-1),
             ledger({"a": []}, state="open", now=9.999, unreserved=["a"]),
             ledger({"a": [(-1, "gone")]}, state="cancelled"),
+            ledger({"a": [(0, "usable"), (2, "maintenance"), (5, "usable")]}),
             ledger({}),
             trained("j" * 60),
             one_job_a_slice(64, LONG),
