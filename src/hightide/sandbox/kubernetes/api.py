@@ -36,9 +36,9 @@ class Api:
         """The object, or an empty one if it does not exist."""
         return await self._call("GET", path, None, ignore=(404,))
 
-    async def create(self, path: str, body: Json | bytes) -> Json:
-        """Create an object from JSON or YAML. One that exists is left alone, and the answer is empty."""
-        kind = "application/yaml" if isinstance(body, bytes) else "application/json"
+    async def create(self, path: str, body: Json | bytes, bytes_as: str = "application/yaml") -> Json:
+        """Create an object. One that exists is left alone, and the answer is empty."""
+        kind = bytes_as if isinstance(body, bytes) else "application/json"
         return await self._call("POST", path, body, kind, ignore=(409,))
 
     async def patch(self, path: str, body: Json) -> None:

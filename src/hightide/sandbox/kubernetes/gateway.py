@@ -94,8 +94,10 @@ class Gateway:
         """Return the refusal of a request, or the answer to a caller who asks about a right. None lets it pass."""
         if self._cloud.denies(token, "container.clusters.connect"):
             return refusal(403, "Forbidden", "Permission 'container.clusters.connect' denied on resource")
-        if (request.method, request.path) == ("POST", rights.OWN_REVIEWS):
-            review = await request.json()
+        # IAM knows nothing of a user whom the caller impersonates, so RBAC alone answers for that user.
+        if (request.method, request.path) == ("POST", rights.OWN_REVIEWS) and "Impersonate-User" not in request.headers:
+            # kubectl sends protobuf, which the API server gives back as JSON.
+            review = await self._api.create(request.path, await request.read(), request.content_type)
             asked = review.get("spec", {}).get("resourceAttributes", {})
             allowed = await rights.allows(self._api, self._cloud, token, asked)
             return web.json_response(review | {"status": {"allowed": allowed}}, status=201)
