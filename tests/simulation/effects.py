@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from hightide.state import record as stored
+from hightide.state import checks as stored
 from hightide.state.checks import Verdict
 from hightide.state.record import CLUSTER, Release
 from hightide.state.windows import Event

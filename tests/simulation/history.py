@@ -40,6 +40,8 @@ class History(UsersMoves, Mishaps):
         self.has_maintenance = number % 7 == 3
         if number % 2:
             self._choose_job()
+
+    def begin(self):
         if self.chance(0.2):
             self._up_for_user()
             self._wait(20 * MINUTE)
@@ -132,6 +134,7 @@ def replay(seed):
     number, _, letters = seed.partition("-")
     history = History(int(number))
     try:
+        history.begin()
         for letter in letters:
             history.play(MOVES[ascii_lowercase.index(letter)])
         history.settle()

@@ -20,6 +20,7 @@ class Windows(RuleBasedStateMachine):
     def __init__(self, number, counts, failures):
         super().__init__()
         self.history, self.counts, self.failures = History(number), counts, failures
+        self.attempt(self.history.begin)
 
     def attempt(self, function, *arguments):
         """Keep a failure from Hypothesis, which would try to repeat it under another number. Its seed repeats it."""
