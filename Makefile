@@ -23,11 +23,13 @@ end-to-end: install
 	$(BIN)/pytest -n 2 tests/end_to_end
 	$(BIN)/pytest -m 'realtime and not soak' tests/end_to_end
 
-# Windows that run on the real clock get the machine to themselves.
+# Windows that run on the real clock get the machine to themselves. So long a run goes on after a failure.
 soak: install
-	$(BIN)/pytest -m realtime tests/end_to_end
-	$(PYTEST) -m '' tests/unit tests/simulation tests/sandbox
-	$(BIN)/pytest -n 2 --dist worksteal -m 'not realtime' tests/end_to_end
+	status=0; \
+	$(BIN)/pytest -m realtime tests/end_to_end || status=1; \
+	$(PYTEST) -m '' tests/unit tests/simulation tests/sandbox || status=1; \
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not realtime' tests/end_to_end || status=1; \
+	exit $$status
 
 bench: install
 	$(BIN)/python -m benchmarks

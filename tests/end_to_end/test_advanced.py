@@ -16,7 +16,7 @@ def assert_proven(summary):
     )
     assert rig.checks_of(summary, "shared-write")["home"].status == "passed"
     assert [check.found for check in rig.checks_of(summary, "device-count").values()] == [16, 16]
-    assert rig.checks_of(summary, "queue")["user-queue"].status == "skipped"
+    assert rig.checks_of(summary, "queue")["user-queue"].status == "passed"
 
 
 @pytest.mark.soak

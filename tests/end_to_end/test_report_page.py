@@ -70,7 +70,7 @@ def test_the_page_fits_a_phone_and_needs_no_hovering(page):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         lanes = page.locator(".lane").evaluate_all("lanes => lanes.map(lane => lane.clientWidth)")
-        assert len(lanes) == 70 + 2 + 64 + 64
+        assert len(lanes) == 71 + 2 + 64 + 64
         assert min(lanes) >= 150
         charts = page.locator(".plot svg").evaluate_all("charts => charts.map(chart => chart.clientWidth)")
         assert len(charts) == 1 + 63 + 1
