@@ -81,6 +81,15 @@ def test_histories_in_which_maintenance_once_cost_a_repair_or_a_job(seed):
     replay(seed)
 
 
+@pytest.mark.parametrize("seed", ["40521-cgqmmmdjmc", "60301-ffffdddddf"])
+def test_a_window_takes_a_job_that_exited_0_when_it_was_evicted_from_the_users_pools(seed):
+    replay(seed)
+
+
+def test_the_heartbeats_that_the_model_skips_move_the_deadline_of_a_silent_watch():
+    replay("50606-ddqaqddq")
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("shard", range(1, 21))
 def test_the_invariants_hold_in_many_more_histories(shard, record_property):

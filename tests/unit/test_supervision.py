@@ -351,20 +351,22 @@ def test_a_window_that_takes_over_a_running_job_has_restarts_of_its_own():
 
 
 ELSEWHERE = {
-    "it trains on the user's pools": (USER, "running", 109, False),
-    "it has finished there": (USER, "complete", None, False),
-    "it hangs there": (USER, "running", 20, True),
-    "it has failed there": (USER, "failed", None, True),
-    "it cannot start there": (USER, "pending", None, True),
-    "another window looks after it": (FIRST, "pending", None, False),
+    "it trains on the user's pools": (USER, {"phase": "running"}, 109, False),
+    "it has finished there": (USER, {"phase": "complete"}, None, False),
+    "it exited 0 when its pods were deleted": (USER, {"phase": "complete", "has_lost_pods": True}, None, True),
+    "it exited 0 when its node shut down": (USER, {"phase": "complete", "is_disrupted": True}, None, True),
+    "it hangs there": (USER, {"phase": "running"}, 20, True),
+    "it has failed there": (USER, {"phase": "failed"}, None, True),
+    "it cannot start there": (USER, {"phase": "pending"}, None, True),
+    "another window looks after it": (FIRST, {"phase": "pending"}, None, False),
 }
 
 
-@pytest.mark.parametrize(("owner", "phase", "step_at", "moves"), ELSEWHERE.values(), ids=ELSEWHERE)
-def test_a_window_takes_a_job_that_is_stuck_on_pools_that_nobody_watches(owner, phase, step_at, moves):
+@pytest.mark.parametrize(("owner", "live", "step_at", "moves"), ELSEWHERE.values(), ids=ELSEWHERE)
+def test_a_window_takes_a_job_that_is_stuck_on_pools_that_nobody_watches(owner, live, step_at, moves):
     rig = Rig(stall_after="15m")
     rig.open_another(100, 900)
     rig.record.owners |= {"tpu-0": owner, "tpu-1": owner}
-    rig.see(phase)
+    rig.see(**live)
     assert rig.look(110, first_pod(step_at=step_at)) == ["delete"] * moves
     assert ("tpu-0" not in rig.job.slices) == moves

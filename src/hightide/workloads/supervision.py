@@ -158,7 +158,8 @@ def _may_take_over(record: Record, job: JobRecord, unit: Unit, look: Look) -> bo
 def _is_doing_well(job: JobRecord, unit: Unit, live: Live, seen: Seen, look: Look) -> bool:
     """Return whether a job on pools that nobody watches has finished there, or is making steps."""
     if live.phase != "running":
-        return live.phase == "complete" and not live.evict_at
+        # Its slices cannot be seen from here, so only its pods tell a finish from an exit on their SIGTERM.
+        return live.phase == "complete" and not (live.evict_at or live.has_lost_pods or live.is_disrupted)
     attempts.begin(job, seen.progress, seen.checkpoint, job.windows[-1], look.now)
     return not attempts.is_stalled(job, unit.job.stall_after, look.now)
 
