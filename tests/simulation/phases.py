@@ -245,8 +245,7 @@ class Phase:
                 turns.note(self.world.record, [Note(self.id, beat, {"watched": beat})], was)
                 if booking := self.oracle.bookings.get(self.id):
                     self.oracle.see(booking, beat, can_tell=False, is_at_rest=self.is_at_rest, checking=self.checking)
-                if now < until:
-                    self.world.match_runs()
+                self.world.match_runs()
 
         return Doze(until, catch_up)
 
