@@ -12,6 +12,7 @@ import yaml
 from hightide.reporting.ledger import ledger_of
 from hightide.reporting.metrics import HELP
 from hightide.reporting.readings import JobReading, PoolReading, Reading, Snapshot, current_windows
+from hightide.state.maintenance import Maintenance
 from hightide.state.record import Record
 from hightide.state.windows import EarlyEnd, Event, Terms, WindowRecord
 from tests.rig import REPOSITORY
@@ -129,7 +130,7 @@ def test_each_rule_fires_when_it_should_and_at_no_other_time(folder):
 
 
 def test_the_guide_and_its_rules_name_what_is_exported():
-    text = exposition(snapshot_at(0), at(0))
+    text = exposition(snapshot_at(0, window={"maintenance": {"train": Maintenance(start=at(100))}}), at(0))
     exported = defaultdict(set)
     for sample in parsed(text):
         exported[sample.name] |= sample.labels.keys()
