@@ -86,6 +86,10 @@ def test_a_window_takes_a_job_that_exited_0_when_it_was_evicted_from_the_users_p
     replay(seed)
 
 
+def test_a_cap_counts_what_was_spent_before_an_earlier_replacement_moved_the_start():
+    replay("120543-pppbbn")
+
+
 def test_the_heartbeats_that_the_model_skips_move_the_deadline_of_a_silent_watch():
     replay("50606-ddqaqddq")
 

@@ -85,7 +85,8 @@ def carry_costs(window: WindowRecord, old: WindowRecord, now: datetime) -> None:
     # The same configuration keeps the prices that it was booked with.
     if window.digest != old.digest or not old.tariffs:
         take_tariffs(window, tariffs, now)
-    if window.terms.max_cost:
+    # Also without a cap: a later edit may add one, and by then a later start may hide what was spent.
+    if old.currency == window.currency:
         priced = old.model_copy(update={"tariffs": window.tariffs, "pool_of": window.pool_of})
         window.meter = read_meter(priced, now if old.is_unfinished else _closed_at(old))
         window.meter.time = now

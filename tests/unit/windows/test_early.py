@@ -229,6 +229,13 @@ def test_edits_keep_what_was_spent():
         book(record, CAPPED | {"max_cost": 100}, now=50, replace=FIRST)
 
 
+@pytest.mark.parametrize("first", [once(), CAPPED], ids=["never capped", "capped at first"])
+def test_a_cap_counts_what_was_spent_before_a_replacement_without_one_moved_the_start(first):
+    moved = book(opened(first), once(40), now=50, replace=FIRST)
+    capped = book(moved.record, once(40) | {"max_cost": 288}, now=60, replace=moved.windows[0].id)
+    assert (capped.windows[0].meter.spent, capped.windows[0].cap_end) == (pytest.approx(60 * 1.44), at(185))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
