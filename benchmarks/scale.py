@@ -1,6 +1,7 @@
 """Large clusters with validation, each beside one with a quarter of its slices."""
 
 import json
+from collections import Counter
 
 from benchmarks.bench import ONLY_POOLS, Bench, configuration, is_gke, most_in_a_minute, settle
 from benchmarks.isolation import BenchmarkError
@@ -32,9 +33,10 @@ def _up(bench: Bench, slices: int, hosts: int) -> Json:
         settle()
         usage = site.hightide("up", "--yes")
         calls, kubernetes_calls = site.google_calls(), site.kubernetes_calls()
-    passed = sum(check["status"] == "passed" for check in json.loads(usage.output)["checks"])
-    if passed != slices:
-        raise BenchmarkError(f"Only {passed} of {slices} slices were validated.")
+    passed = Counter(check["kind"] for check in json.loads(usage.output)["checks"] if check["status"] == "passed")
+    for kind in ("device-count", "performance"):
+        if passed[kind] != slices:
+            raise BenchmarkError(f"Only {passed[kind]} of {slices} slices passed the check {kind}.")
     gke = list(filter(is_gke, calls))
     return {"slices": slices, "hosts": hosts, **usage.figures} | {
         "google_calls": len(calls),
